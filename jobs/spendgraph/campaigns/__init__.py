@@ -1,0 +1,1 @@
+"""Audiences, salience, offers, rewards and lift (Torrens and Tabakovic, 2022)."""

@@ -1,0 +1,1 @@
+"""Merchant credit risk, with a fuzzy-integral SVM ensemble."""

@@ -1,0 +1,1 @@
+"""Consent, customer profiles, segments and purchase likelihood."""

@@ -1,0 +1,1 @@
+"""Sources to purchases, quarantine and the dimensions."""

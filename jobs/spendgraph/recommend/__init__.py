@@ -1,0 +1,1 @@
+"""Merchants that a customer has not tried yet."""

@@ -1,0 +1,1 @@
+"""The session, the warehouse and the runner: all I/O."""
