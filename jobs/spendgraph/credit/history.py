@@ -1,0 +1,84 @@
+"""Past credit decisions, in a fixed order and of bounded size."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from spendgraph.credit.sampling import merchants_by_outcome, stratified_sample
+from spendgraph.credit.settings import CreditSettings
+from spendgraph.errors import NotEnoughData
+
+
+@dataclass(frozen=True)
+class History:
+    """One row per decision. `weights` is how many decisions each stands for after sampling."""
+
+    features: pd.DataFrame
+    defaulted: np.ndarray
+    decided: np.ndarray
+    merchants: np.ndarray
+    weights: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.defaulted)
+
+    def __getitem__(self, rows: np.ndarray) -> "History":
+        return History(
+            self.features.iloc[rows],
+            self.defaulted[rows],
+            self.decided[rows],
+            self.merchants[rows],
+            self.weights[rows],
+        )
+
+    @property
+    def default_rate(self) -> float:
+        return float(np.average(self.defaulted, weights=self.weights))
+
+
+def arrange(
+    features: pd.DataFrame,
+    defaulted: pd.Series,
+    decided: pd.Series,
+    merchants: pd.Series,
+    settings: CreditSettings,
+    seed: int,
+) -> History:
+    """The decisions with a known outcome, whatever order they came in. Rows match by position."""
+    outcomes = defaulted.to_numpy(dtype=float, na_value=np.nan)
+    dates = pd.to_datetime(decided).to_numpy(dtype="datetime64[D]")
+    ids, _ = pd.factorize(merchants.astype(str), sort=True)
+    order = np.lexsort((_fingerprints(features), outcomes, ids, dates))
+    order = order[~np.isnan(outcomes[order]) & ~np.isnat(dates[order])]
+    bad = outcomes[order] > 0
+
+    kept = stratified_sample(bad, settings.max_training_rows, np.random.default_rng(seed))
+    rows = order[kept]
+    _require_both_outcomes(bad[kept], ids[rows], settings.min_defaults)
+    weight_by_outcome = np.bincount(bad) / np.bincount(bad[kept])
+    return History(
+        features.iloc[rows].reset_index(drop=True),
+        bad[kept],
+        dates[rows],
+        ids[rows],
+        weight_by_outcome[bad[kept].astype(int)],
+    )
+
+
+def _require_both_outcomes(defaulted: np.ndarray, merchants: np.ndarray, needed: int) -> None:
+    repaid, failed = merchants_by_outcome(defaulted, merchants)
+    for count, outcome in ((failed, "defaulted"), (repaid, "repaid")):
+        if count < needed:
+            raise NotEnoughData(
+                f"Credit scoring needs {needed} merchants that {outcome} (credit.min_defaults), "
+                f"and the decisions whose horizon has passed hold {count}."
+            )
+
+
+def _fingerprints(features: pd.DataFrame) -> np.ndarray:
+    """A hash of each row, to order two decisions on one merchant and one day."""
+    if features.empty:
+        return np.zeros(len(features))
+    columns = sorted(features.columns, key=str)
+    return pd.util.hash_pandas_object(features[columns], index=False).to_numpy()

@@ -1,0 +1,96 @@
+"""The served credit model: chosen on validation, calibrated, graded and explained."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy.special import logit
+
+from spendgraph.credit.calibration import Sigmoid, fit_sigmoid, grades
+from spendgraph.credit.candidates import SERVABLE, Scorer
+from spendgraph.credit.history import arrange
+from spendgraph.credit.reasons import Points, fit_points
+from spendgraph.credit.settings import CreditSettings
+from spendgraph.credit.spread import Spread, in_turn
+from spendgraph.credit.validation import BASELINE, MIN_JUDGED_ROWS, Validation, validate
+
+
+@dataclass(frozen=True)
+class Scorecard:
+    """`name` is ensemble, logistic, boosting or baseline; `metrics` is how each one validated."""
+
+    name: str
+    metrics: pd.DataFrame
+    scorer: Scorer
+    sigmoid: Sigmoid
+    points: Points
+    grade_bounds: tuple[float, ...]
+
+    def score(self, features: pd.DataFrame, spread: Spread = in_turn) -> pd.DataFrame:
+        """default_probability, grade and reasons for each row, under the same index."""
+        scores = self.scorer(features, spread) if len(features) else np.empty(0)
+        probabilities = self.sigmoid(scores)
+        return pd.DataFrame(
+            {
+                "default_probability": probabilities,
+                "grade": grades(probabilities, self.grade_bounds),
+                "reasons": pd.Series(self.points.reasons(features), dtype=object).to_numpy(),
+            },
+            index=features.index,
+        )
+
+
+def fit_scorecard(
+    features: pd.DataFrame,
+    defaulted: pd.Series,
+    decided: pd.Series,
+    merchants: pd.Series,
+    settings: CreditSettings,
+    seed: int,
+    spread: Spread = in_turn,
+) -> Scorecard:
+    """Validate the candidates on one row per past decision, and refit the winner on them all.
+
+    The winner is calibrated on its held-out scores, weighted to the true default rate.
+    """
+    history = arrange(features, defaulted, decided, merchants, settings, seed)
+    validation = validate(history, SERVABLE, settings, seed, spread)
+    name = choose(validation, settings)
+    metrics = _metric_rows(validation)
+    if name == BASELINE:
+        base_rate = Sigmoid(0, logit(history.default_rate))
+        no_points = Points([], np.empty(0), fidelity=1)
+        return Scorecard(name, metrics, _no_opinion, base_rate, no_points, settings.grade_bounds)
+
+    scorer = SERVABLE[name](history, settings, seed, spread)
+    sigmoid = fit_sigmoid(validation.scores[name].to_numpy(), history.defaulted, history.weights)
+    points = fit_points(lambda probes: sigmoid.slope * scorer(probes, in_turn), history, seed)
+    metrics.loc[len(metrics)] = [name, "reasons_r2", "training", points.fidelity, 0.0, len(history)]
+    return Scorecard(name, metrics, scorer, sigmoid, points, settings.grade_bounds)
+
+
+def choose(validation: Validation, settings: CreditSettings) -> str:
+    """The allowed candidate with the best AUC, among those that beat the base rate.
+
+    To beat it takes a lower Brier score and an AUC interval above 0.5, on at least 200 rows.
+    """
+    figures = validation.figures().round(9)
+    allowed = figures.loc[list(SERVABLE) if settings.model == "best" else [settings.model]]
+    better = allowed[(allowed.brier < figures.brier[BASELINE]) & (allowed.auc_low > 0.5)]
+    if better.empty or validation.judged.sum() < MIN_JUDGED_ROWS:
+        return BASELINE
+    return str(better.auc.idxmax())
+
+
+def _metric_rows(validation: Validation) -> pd.DataFrame:
+    figures = validation.figures()
+    rows = figures.reset_index().melt("candidate", var_name="metric")
+    return rows.assign(
+        segment=validation.segment,
+        baseline=rows.metric.map(figures.loc[BASELINE]),
+        sample_size=validation.judged.sum(),
+    )[["candidate", "metric", "segment", "value", "baseline", "sample_size"]]
+
+
+def _no_opinion(features: pd.DataFrame, spread: Spread) -> np.ndarray:
+    return np.zeros(len(features))

@@ -1,0 +1,88 @@
+"""One class-weighted SVM, and the choice of its parameters by cross-validation."""
+
+from functools import partial
+from typing import Self
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.metrics.pairwise import polynomial_kernel, rbf_kernel
+from sklearn.svm import SVC
+
+from spendgraph.credit.metrics import auc
+from spendgraph.credit.sampling import merchant_folds
+from spendgraph.credit.spread import Spread
+
+# Both grids start at their smoothest value, which wins a tie.
+PENALTIES = (0.3, 1.0, 3.0, 10.0, 30.0)
+SHARPNESSES = (0.1, 0.3, 1.0)
+BLOCK_ROWS = 512
+
+
+class Svm(BaseEstimator):
+    """Eqs. 13-16, with C_bad / C_good = N_good / N_bad. `penalty` is C's mean over the rows.
+
+    The kernel is computed as a matrix product, which is many times faster than libsvm's own.
+    """
+
+    def __init__(self, kernel: str = "rbf", gamma: float = 1.0, penalty: float = 1.0):
+        self.kernel = kernel
+        self.gamma = gamma
+        self.penalty = penalty
+
+    def fit(self, matrix: np.ndarray, defaulted: np.ndarray) -> Self:
+        solved = _solve(self.similarity(matrix, matrix), defaulted, self.penalty)
+        self.support_ = matrix[solved.support_]
+        self.weights_ = solved.dual_coef_[0]
+        self.intercept_ = solved.intercept_[0]
+        return self
+
+    def decision_function(self, matrix: np.ndarray) -> np.ndarray:
+        """The margin of each row: positive on the side of the defaults."""
+        margins = np.empty(len(matrix))
+        for start in range(0, len(matrix), BLOCK_ROWS):
+            block = slice(start, start + BLOCK_ROWS)
+            margins[block] = self.similarity(matrix[block], self.support_) @ self.weights_
+        return margins + self.intercept_
+
+    def similarity(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        """exp(-gamma |x - y|²), or (gamma x·y + 1)³."""
+        function = {"rbf": rbf_kernel, "polynomial": polynomial_kernel}[self.kernel]
+        return function(left, right, gamma=self.gamma)
+
+
+def tune(
+    kernel: str,
+    matrix: np.ndarray,
+    defaulted: np.ndarray,
+    merchants: np.ndarray,
+    rng: np.random.Generator,
+    spread: Spread,
+) -> Svm:
+    """The unfitted SVM with the best mean AUC over five folds of merchants."""
+    total_variance = matrix.var(axis=0).sum() or 1.0
+    machines = [Svm(kernel, sharpness / total_variance) for sharpness in SHARPNESSES]
+    folds = merchant_folds(defaulted, merchants, rng)
+    if len(folds) < 2:
+        return machines[0]
+    aucs = np.array(spread(partial(_auc_by_penalty, matrix, defaulted, folds), machines))
+    machine, penalty = np.unravel_index(aucs.round(9).argmax(), aucs.shape)
+    return machines[machine].set_params(penalty=PENALTIES[penalty])
+
+
+def _auc_by_penalty(
+    matrix: np.ndarray, defaulted: np.ndarray, folds: list[np.ndarray], machine: Svm
+) -> np.ndarray:
+    similarity = machine.similarity(matrix, matrix)
+    aucs = np.empty((len(folds), len(PENALTIES)))
+    for row, held_out in enumerate(folds):
+        within = similarity[np.ix_(~held_out, ~held_out)]
+        across = similarity[np.ix_(held_out, ~held_out)]
+        for column, penalty in enumerate(PENALTIES):
+            solved = _solve(within, defaulted[~held_out], penalty)
+            margins = across[:, solved.support_] @ solved.dual_coef_[0]
+            aucs[row, column] = auc(defaulted[held_out], margins)
+    return aucs.mean(axis=0)
+
+
+def _solve(similarity: np.ndarray, defaulted: np.ndarray, penalty: float) -> SVC:
+    return SVC(kernel="precomputed", C=penalty, class_weight="balanced").fit(similarity, defaulted)

@@ -1,0 +1,110 @@
+"""Scores from models that saw neither the merchant nor, where dates allow, the period."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from spendgraph.credit.calibration import fit_sigmoid
+from spendgraph.credit.candidates import Trainer
+from spendgraph.credit.history import History
+from spendgraph.credit.metrics import measure
+from spendgraph.credit.sampling import merchant_folds, merchants_by_outcome
+from spendgraph.credit.settings import CreditSettings
+from spendgraph.credit.spread import Spread, in_turn
+
+BASELINE = "baseline"
+MIN_JUDGED_ROWS = 200
+
+
+@dataclass(frozen=True)
+class Validation:
+    """Held-out scores and probabilities for every row of the history, a column per candidate."""
+
+    history: History
+    judged: np.ndarray
+    scores: pd.DataFrame
+    probabilities: pd.DataFrame
+
+    @property
+    def segment(self) -> str:
+        return "cross-validated" if self.judged.all() else "later decisions"
+
+    def figures(self) -> pd.DataFrame:
+        """One row per candidate, the baseline last; one column per metric, on the judged rows."""
+        judged = self.history[self.judged]
+        figures = {
+            name: measure(judged.defaulted, column.to_numpy(), judged.weights, judged.merchants)
+            for name, column in self.probabilities[self.judged].items()
+        }
+        return pd.DataFrame.from_dict(figures, orient="index").rename_axis("candidate")
+
+
+def validate(
+    history: History,
+    trainers: dict[str, Trainer],
+    settings: CreditSettings,
+    seed: int,
+    spread: Spread,
+) -> Validation:
+    """Score each fold of merchants by models trained on the other folds' earlier decisions.
+
+    Those same rows' held-out scores calibrate it, so no later outcome shapes a probability.
+    """
+    later = later_decisions(history, settings.min_defaults)
+    folds = _folds(history, later, np.random.default_rng(seed))
+    tasks = [(name, held_out) for name in trainers for held_out in folds]
+    results = spread(partial(_score_fold, history, later, trainers, settings, seed), tasks)
+
+    scores = {name: np.empty(len(history)) for name in trainers}
+    for (name, held_out), result in zip(tasks, results, strict=True):
+        scores[name][held_out] = result
+    probabilities = {name: np.empty(len(history)) for name in trainers}
+    for name, held_out in tasks:
+        known = ~held_out & ~later
+        sigmoid = fit_sigmoid(scores[name][known], history.defaulted[known], history.weights[known])
+        probabilities[name][held_out] = sigmoid(scores[name][held_out])
+    probabilities[BASELINE] = np.full(len(history), history[~later].default_rate)
+    judged = later if later.any() else ~later
+    return Validation(history, judged, pd.DataFrame(scores), pd.DataFrame(probabilities))
+
+
+def later_decisions(history: History, min_defaults: int) -> np.ndarray:
+    """A mask of the last dates, with at least a quarter of the rows and at most half.
+
+    It is the shortest such period with enough of each outcome on both sides, or else empty.
+    """
+    for first_date in np.unique(history.decided)[::-1]:
+        later = history.decided >= first_date
+        if later.mean() > 0.5:
+            break
+        if later.sum() >= max(len(history) / 4, MIN_JUDGED_ROWS) and all(
+            min(merchants_by_outcome(history.defaulted[side], history.merchants[side]))
+            >= min_defaults
+            for side in (later, ~later)
+        ):
+            return later
+    return np.zeros(len(history), dtype=bool)
+
+
+def _folds(history: History, later: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
+    """Folds of merchants, balanced on the earlier rows, since those are what is trained on."""
+    earlier = history[~later]
+    masks = merchant_folds(earlier.defaulted, earlier.merchants, rng)
+    fold_of_merchant = rng.integers(len(masks), size=history.merchants.max() + 1)
+    fold_of_merchant[earlier.merchants] = np.argmax(masks, axis=0)
+    return [fold_of_merchant[history.merchants] == number for number in range(len(masks))]
+
+
+def _score_fold(
+    history: History,
+    later: np.ndarray,
+    trainers: dict[str, Trainer],
+    settings: CreditSettings,
+    seed: int,
+    task: tuple[str, np.ndarray],
+) -> np.ndarray:
+    name, held_out = task
+    scorer = trainers[name](history[~held_out & ~later], settings, seed, in_turn)
+    return scorer(history[held_out].features, in_turn)
