@@ -1,0 +1,63 @@
+"""Card rows as a processor delivers them: in files, some late, a few broken."""
+
+from collections.abc import Iterable, Iterator
+from datetime import date
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.random import Generator
+
+from spendgraph.simulate.city import City
+
+DAILY_FILES = 14
+DAYS_LATE = {0: 0.97, 1: 0.018, 2: 0.007, 3: 0.004, 10: 0.001}
+
+
+def deliveries(
+    city: City,
+    months: pd.PeriodIndex,
+    monthly_rows: Iterable[pd.DataFrame],
+    last_day: date,
+    rng: Generator,
+) -> Iterator[tuple[str, pa.Table]]:
+    """Each file's name and rows: one file a month, then one a day for the last two weeks."""
+    daily = pd.period_range(end=last_day, periods=DAILY_FILES, freq="D")
+    waiting, sent = None, 0
+    for month, rows in zip(months, monthly_rows, strict=True):
+        late = rng.choice(list(DAYS_LATE), len(rows), p=list(DAYS_LATE.values()))
+        rows = rows.assign(arrives=rows["timestamp"] + late.astype("timedelta64[D]"))
+        waiting = pd.concat([waiting, rows])
+        cutoffs = {str(month): min((month + 1).start_time, daily[0].start_time)}
+        cutoffs |= {str(day): (day + 1).start_time for day in daily if day.asfreq("M") == month}
+        for name, cutoff in cutoffs.items():
+            due = (waiting["arrives"] < cutoff).to_numpy()
+            yield name, _transactions(city, waiting[due], sent, rng)
+            waiting, sent = waiting[~due], sent + int(due.sum())
+
+
+def _transactions(city: City, rows: pd.DataFrame, sent: int, rng: Generator) -> pa.Table:
+    rows = rows.sort_values("timestamp", kind="stable")
+    customer, merchant = rows["customer"].to_numpy(), rows["merchant"].to_numpy()
+    serial = pc.utf8_lpad(pa.array(sent + 1 + np.arange(len(rows))).cast(pa.string()), 10, "0")
+
+    def blanks() -> np.ndarray:
+        """None in a small file, where a single bad row would be enough to fail the night."""
+        mask = np.zeros(len(rows), bool)
+        mask[rng.choice(len(rows), min(len(rows) // 8000, 2), replace=False)] = True
+        return mask
+
+    cents = pa.array(rows["cents"].to_numpy(), mask=blanks()).cast(pa.decimal128(19))
+    return pa.table(
+        {
+            "transaction_id": pc.binary_join_element_wise("T", serial, ""),
+            "customer_id": pa.array(city.customers["customer_id"]).take(
+                pa.array(customer, mask=blanks())
+            ),
+            "merchant_id": pa.array(city.merchants["merchant_id"]).take(merchant),
+            "timestamp": pa.array(rows["timestamp"]).cast(pa.timestamp("us")),
+            "amount": cents.view(pa.decimal128(18, 2)),
+            "mcc": pa.array(city.merchants["mcc"]).take(merchant),
+        }
+    )

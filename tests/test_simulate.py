@@ -1,0 +1,151 @@
+import tomllib
+from datetime import timedelta
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from spendgraph.errors import UserError
+from spendgraph.kernels.geo import distance_km
+from spendgraph.simulate.bank import LAST_DAY, SIZES, Size, write_bank
+from spendgraph.simulate.trades import EVERYDAY
+
+TINY = Size(customers=300, merchants=80, rows_per_year=20_000, months=8, campaigns=4)
+END = pd.Timestamp(LAST_DAY)
+EVERYDAY_MCCS = [trade.mcc for trade in EVERYDAY]
+
+
+def sheet(bank, name, **options):
+    return pd.read_csv(bank / "landing" / f"{name}.csv", dtype={"mcc": str}, **options)
+
+
+def contents(bank):
+    return {path.relative_to(bank): path.read_bytes() for path in bank.rglob("*.*")}
+
+
+@pytest.fixture(scope="module")
+def bank(tmp_path_factory):
+    out = tmp_path_factory.mktemp("bank")
+    write_bank(out, SIZES["demo"])
+    return out
+
+
+@pytest.fixture(scope="module")
+def rows(bank):
+    files = sorted(bank.glob("landing/transactions/*.parquet"), key=lambda path: path.stem)
+    rows = pd.concat([pd.read_parquet(f).assign(file=f.stem) for f in files], ignore_index=True)
+    return rows.astype({"amount": float})
+
+
+@pytest.fixture(scope="module")
+def purchases(rows):
+    return rows[rows.amount > 0].dropna()
+
+
+def test_settings_name_every_source(bank):
+    sources = tomllib.loads((bank / "spendgraph.toml").read_text())["sources"]
+    assert len(sources) == 10
+    assert all(any(bank.glob(source["path"])) for source in sources.values())
+
+
+def test_files_are_monthly_then_daily_and_in_time_order(bank, rows):
+    daily = [str(LAST_DAY - timedelta(days)) for days in range(13, -1, -1)]
+    assert list(rows.file.unique()[29:]) == ["2026-05", *daily]
+    assert rows.groupby("file").timestamp.is_monotonic_increasing.all()
+    assert rows.transaction_id.is_unique
+    assert len(rows) == pytest.approx(300_000, rel=0.1)
+    schema = pq.read_schema(bank / "landing/transactions/2026-05-31.parquet")
+    assert schema.field("amount").type == pa.decimal128(18, 2)
+    assert schema.field("timestamp").type == pa.timestamp("us")
+
+
+def test_some_rows_are_late_a_few_are_bad_and_none_is_early(rows):
+    daily = rows[rows.file.str.len() == 10]
+    days_late = (pd.to_datetime(daily.file) - daily.timestamp.dt.normalize()).dt.days
+    assert days_late.min() == 0
+    assert 0.01 < (days_late > 0).mean() < 0.05
+    assert 0 < rows.isna().any(axis=1).mean() < 0.0005
+
+
+def test_refunds_follow_a_purchase_at_least_as_large(rows, purchases):
+    refunds = rows[rows.amount < 0].dropna()
+    pairs = refunds.merge(purchases, on=["customer_id", "merchant_id"], suffixes=("", "_paid"))
+    covered = pairs[(pairs.timestamp_paid < pairs.timestamp) & (pairs.amount_paid >= -pairs.amount)]
+    assert len(refunds) > 1000
+    assert covered.transaction_id.nunique() > 0.995 * len(refunds)  # a purchase may be a bad row
+
+
+def test_customers_shop_near_home_and_come_back(bank, purchases):
+    home = sheet(bank, "customers", index_col=0).loc[purchases.customer_id]
+    shop = sheet(bank, "merchants", index_col=0).loc[purchases.merchant_id]
+    home, shop = (frame[["latitude", "longitude"]].to_numpy() for frame in (home, shop))
+    by_chance = distance_km(*home.T, *np.random.default_rng(0).permutation(shop).T)
+    assert np.nanmean(distance_km(*home.T, *shop.T)) < 0.8 * np.nanmean(by_chance)
+    assert purchases.duplicated(["customer_id", "merchant_id"]).mean() > 0.6
+
+
+def test_merchants_open_close_and_keep_their_trend(purchases):
+    everyday = purchases[purchases.mcc.isin(EVERYDAY_MCCS)]
+    halves = pd.crosstab(everyday.merchant_id, (END - everyday.timestamp).dt.days // 182)
+    assert (halves[0] >= 3 * 6).sum() >= 300
+    assert (halves[0] == 0).sum() >= 10
+    assert (halves[4] == 0).sum() >= 10
+    assert halves[0].nlargest(len(halves) // 5).sum() > 0.45 * halves[0].sum()
+    steady = np.log(halves[(halves[[0, 1, 2]] >= 20).all(axis=1)][[0, 1, 2]])
+    assert (steady[0] - steady[1]).corr(steady[1] - steady[2]) > 0.2
+
+
+def test_campaigns_are_live_but_for_one_ended_and_one_paused(bank, purchases):
+    campaigns = sheet(bank, "campaigns", parse_dates=["start_date", "end_date"])
+    assert (campaigns.end_date < END).sum() == (campaigns.status == "paused").sum() == 1
+    assert (END - campaigns.start_date).dt.days.between(14, 70).all()
+    trading = purchases[(purchases.file >= "2026-05") & purchases.mcc.isin(EVERYDAY_MCCS)]
+    assert campaigns.merchant_id.isin(trading.merchant_id).all()
+
+
+def test_consenting_customers_see_accept_and_then_buy(bank, purchases):
+    events = pd.read_parquet(bank / "landing/offer_events.parquet")
+    consent = sheet(bank, "customers", index_col=0).marketing_consent
+    assert consent.mean() == pytest.approx(0.85, abs=0.03)
+    assert consent[events.customer_id].all()
+    assert events.timestamp.max().date() == LAST_DAY
+    assert (events.groupby(["customer_id", "campaign_id"]).type.first() == "impression").all()
+    accepted = events[events.type == "acceptance"].merge(sheet(bank, "campaigns"))
+    pairs = accepted.merge(purchases, on=["customer_id", "merchant_id"], suffixes=("", "_paid"))
+    redeemed = pairs[pairs.timestamp_paid > pairs.timestamp]
+    assert 0.2 < redeemed.groupby(["customer_id", "campaign_id"]).ngroups / len(accepted) < 0.6
+
+
+def test_enough_loans_mature_and_debt_predicts_default(bank):
+    loans, accounts = (
+        sheet(bank, name, parse_dates=["date"]).sort_values("date")
+        for name in ("credit_outcomes", "credit_indicators")
+    )
+    assert loans.date.max() <= END
+    matured = loans[loans.date <= END - pd.DateOffset(months=6)]
+    matured = pd.merge_asof(matured, accounts, on="date", by="merchant_id")
+    assert len(matured) >= 300
+    assert matured.defaulted.sum() >= 40
+    assert matured.debt_to_assets.corr(matured.defaulted) > 0.15
+
+
+def test_a_seed_fixes_every_byte_and_a_rerun_leaves_nothing_behind(tmp_path):
+    write_bank(tmp_path / "a", TINY, seed=1)
+    write_bank(tmp_path / "b", Size(300, 80, 20_000, 10, 4), seed=2)
+    assert sheet(tmp_path / "a", "customers").age.ne(sheet(tmp_path / "b", "customers").age).any()
+    write_bank(tmp_path / "b", TINY, seed=1)
+    assert contents(tmp_path / "a") == contents(tmp_path / "b")
+
+
+@pytest.mark.parametrize("size", [Size(1, 1, 1, 1, 1), Size(20, 5, 500, 2, 12)])
+def test_the_smallest_banks(tmp_path, size):
+    write_bank(tmp_path, size)
+    assert len(sheet(tmp_path, "campaigns")) == size.campaigns
+
+
+def test_real_files_are_never_overwritten(tmp_path):
+    (tmp_path / "spendgraph.toml").write_text('warehouse = "ours"')
+    with pytest.raises(UserError, match="not simulated"):
+        write_bank(tmp_path, TINY)
