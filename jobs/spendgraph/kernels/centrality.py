@@ -17,7 +17,8 @@ from scipy.sparse.linalg import eigsh
 
 from spendgraph.kernels import shortest_paths
 
-HUBS = 128
+PRUNING_HUBS = 128
+LOCAL_HUBS = 256
 MIN_SOURCES_PER_COMPONENT = 16
 
 
@@ -29,18 +30,18 @@ def path_graph(weights: csr_array, length: Literal["inverse", "weight", "hops"])
     """
     graph = weights.astype(np.float64)
     graph.eliminate_zeros()
-    indptr, indices, lengths = graph.indptr, graph.indices, graph.data
+    indptr, indices, lengths = arrays = _arrays(graph)
     if length == "hops":
         lengths[:] = 1
         return graph
 
-    hubs = np.argsort(-graph.sum(axis=1), kind="stable")[:HUBS]
+    hubs = np.argsort(-graph.sum(axis=1), kind="stable")[:PRUNING_HUBS]
     if length == "inverse":
         np.reciprocal(lengths, out=lengths)
     for hub in hubs:
         distance = np.full(graph.shape[0], np.inf)
-        shortest_paths.settle(indptr, indices, lengths, hub, distance)
-        shortest_paths.drop_detours(indptr, indices, lengths, distance)
+        shortest_paths.settle(arrays, hub, distance)
+        shortest_paths.drop_detours(arrays, distance)
     kept = indptr[-1]
     return csr_array((lengths[:kept], indices[:kept], indptr), shape=graph.shape, copy=True)
 
@@ -60,7 +61,7 @@ def path_sums(lengths: csr_array, sources: np.ndarray) -> np.ndarray:
     """
     sums = np.zeros((3, lengths.shape[0]))
     sources = np.asarray(sources, dtype=np.int64)
-    shortest_paths.brandes(lengths.indptr, lengths.indices, lengths.data, sources, sums)
+    shortest_paths.brandes(_arrays(lengths), sources, sums)
     return sums
 
 
@@ -85,14 +86,23 @@ def path_measures(
     sums = np.where(missed, path_sums(lengths, np.flatnonzero(missed)), sum(partials))
     dependency, distance, others = sums
 
-    per_source = (size - 1) / np.maximum(others, 1)
-    betweenness = dependency * per_source / 2
     closeness = np.divide(others * (size - 1) / (n - 1), distance, np.zeros(n), where=others > 0)
     sampled = ~missed & (drawn < size)
     if not sampled.any():
-        return betweenness, closeness, 0.0
-    blocks = np.stack(partials)[:, :, sampled]
-    return betweenness, closeness, _relative_error(blocks, len(sources) / n)
+        return dependency / 2, closeness, 0.0
+
+    # Most merchants lie only on a few paths between their own neighbours, which a sample misses.
+    # So paths that cross no hub are counted from every source, and only the rest are scaled up.
+    graph = _arrays(lengths)
+    busiest = np.argsort(-np.diff(lengths.indptr), kind="stable")[:LOCAL_HUBS]
+    hubs = shortest_paths.survey_hubs(graph, busiest)
+    is_source = np.isin(np.arange(n), sources)
+    local = shortest_paths.local_dependency(graph, hubs, np.flatnonzero(sampled & is_source))
+    far = np.where(dependency > local * (1 + 1e-9), dependency - local, 0)
+    local += shortest_paths.local_dependency(graph, hubs, np.flatnonzero(sampled & ~is_source))
+    betweenness = (local + far * (size - 1) / np.maximum(others, 1)) / 2
+    error = _relative_error(np.stack(partials)[:, :, sampled], len(sources) / n)
+    return betweenness, closeness, error
 
 
 def _relative_error(blocks: np.ndarray, share_drawn: float) -> float:
@@ -144,3 +154,9 @@ def _leading_pair(connected: csr_array) -> tuple[float, np.ndarray]:
 def _components(graph: csr_array) -> np.ndarray:
     # On a symmetric graph the strong components are the components, and need no transposed copy.
     return connected_components(graph, connection="strong")[1]
+
+
+def _arrays(lengths: csr_array) -> shortest_paths.Graph:
+    # One set of types, so that each loop is compiled once.
+    indptr, indices = lengths.indptr.astype(np.int64), lengths.indices.astype(np.int32, copy=False)
+    return shortest_paths.Graph(indptr, indices, lengths.data)
