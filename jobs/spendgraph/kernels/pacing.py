@@ -1,0 +1,197 @@
+"""A campaign's nightly quota of offers, so that it reaches its caps at the end and not before."""
+
+from dataclasses import dataclass
+from math import ceil, floor, sqrt
+
+import numpy as np
+
+from spendgraph.kernels.response import History, Priors, Response, learn_response
+
+__all__ = ["Forecast", "History", "Pace", "Priors", "Terms", "forecast", "pace"]
+
+FRONT_LOADING = 1.2  # audiences tire, so run a little ahead of an even spread
+NIGHT_SHARE = 0.5  # of what is left, the most that one night may take if response is high
+RESERVE_ERRORS = 2.0  # standard errors of the commitment that are kept in reserve
+ON_TRACK = 0.9  # of the redemptions due by now
+DEFAULT_PRIORS = Priors()
+
+
+@dataclass(frozen=True)
+class Terms:
+    days_total: int  # end - start + 1
+    days_gone: int  # as_of - start + 1, so 0 on the eve of launch; it goes on past the end
+    redemptions_target: float
+    audience_size: int  # less the holdout
+    prior_reward: float  # the discount on the merchant's usual ticket
+    max_impressions: float | None = None
+    max_redemption_cost: float | None = None  # rewards and redemption fees
+    max_total_cost: float | None = None  # those, and impression fees
+    impression_fee: float = 0.0
+    redemption_fee: float = 0.0
+
+
+@dataclass(frozen=True)
+class Pace:
+    quota: int | None  # customers who may be offered the campaign tomorrow; None if uncapped
+    spent: float  # rewards and fees known so far
+    committed: float  # expected further cost of the offers already shown
+    reason: str
+
+
+@dataclass(frozen=True)
+class Forecast:
+    impressions: float
+    acceptances: float
+    redemptions: float
+    cost: float
+    limited_by: str | None  # the cap that is reached first
+
+
+@dataclass(frozen=True)
+class Cap:
+    """A limit on impressions * per_impression + redemptions * per_redemption + rewards."""
+
+    name: str
+    limit: float
+    per_impression: float
+    per_redemption: float
+    counts_rewards: bool
+
+    def use(self, impressions: float, redemptions: float, rewards: float) -> float:
+        fees = impressions * self.per_impression + redemptions * self.per_redemption
+        return fees + rewards * self.counts_rewards
+
+
+def pace(terms: Terms, history: History, priors: Priors = DEFAULT_PRIORS) -> Pace:
+    """Tonight's quota, the money spent and committed, and how the campaign is doing."""
+    response = learn_response(
+        history, terms.days_total, terms.days_gone, terms.prior_reward, priors
+    )
+    quotas = {cap.name: _quota(cap, terms, response) for cap in _caps(terms)}
+    tightest = min(quotas, key=quotas.__getitem__, default=None)
+    quota = None if tightest is None else quotas[tightest]
+    due = response.redemptions_due
+    return Pace(
+        quota=quota,
+        spent=_cost(terms, response.impressions, response.redemptions, response.rewards),
+        committed=_cost(terms, response.impressions_due, due, due * response.reward.mean),
+        reason=_reason(terms, history, response, priors, tightest, quota),
+    )
+
+
+def forecast(terms: Terms, priors: Priors = DEFAULT_PRIORS, offered_share: float = 1.0) -> Forecast:
+    """The whole run at the prior rates, scaled down to the first cap that it would reach.
+
+    Each night, `offered_share` of the customers who have not yet accepted get the offer.
+    """
+    response = learn_response(History(), terms.days_total, 0, terms.prior_reward, priors)
+    views = offered_share * priors.impressions_per_offer
+    declines = np.exp(-views * priors.acceptances_per_impression)
+    accepting = terms.audience_size * (1 - declines) * declines ** np.arange(terms.days_total)
+    acceptances, redemptions = float(accepting.sum()), float(accepting @ response.redeemed_share)
+    impressions = acceptances / priors.acceptances_per_impression
+    totals = impressions, redemptions, redemptions * terms.prior_reward
+    over = {
+        cap.name: cap.limit / use for cap in _caps(terms) if (use := cap.use(*totals)) > cap.limit
+    }
+    scale = min(over.values(), default=1.0)
+    return Forecast(
+        scale * impressions,
+        scale * acceptances,
+        scale * redemptions,
+        scale * _cost(terms, *totals),
+        min(over, key=over.__getitem__, default=None),
+    )
+
+
+def _cost(terms: Terms, impressions: float, redemptions: float, rewards: float) -> float:
+    return float(impressions * terms.impression_fee + redemptions * terms.redemption_fee + rewards)
+
+
+def _caps(terms: Terms) -> list[Cap]:
+    fee = terms.redemption_fee
+    caps = []
+    if terms.max_impressions is not None:
+        caps.append(Cap("max_impressions", terms.max_impressions, 1, 0, False))
+    if terms.max_redemption_cost is not None:
+        caps.append(Cap("max_redemption_cost", terms.max_redemption_cost, 0, fee, True))
+    if terms.max_total_cost is not None:
+        caps.append(Cap("max_total_cost", terms.max_total_cost, terms.impression_fee, fee, True))
+    return caps
+
+
+def _room(cap: Cap, response: Response) -> float:
+    """The cap, less what is spent, what is committed, and a reserve for the error in that."""
+    due, reward = response.redemptions_due, response.reward.mean
+    spent = cap.use(response.impressions, response.redemptions, response.rewards)
+    committed = cap.use(response.impressions_due, due, due * reward)
+    one_redemption = cap.use(0, 1, reward)
+    reward_variance = cap.counts_rewards * max(response.reward_square - reward**2, 0)
+    chance = due * (one_redemption**2 + reward_variance)
+    doubt = (due * one_redemption) ** 2 / response.redemptions_over_prior.events
+    doubt += cap.use(response.impressions_due, 0, 0) ** 2 / response.impressions_per_offer.events
+    # Rewards come whole: there must be room for one more.
+    return cap.limit - spent - committed - RESERVE_ERRORS * sqrt(chance + doubt) - one_redemption
+
+
+def _quota(cap: Cap, terms: Terms, response: Response) -> int:
+    """The room, spread as the same number of offers on each day left, within one night's share."""
+    shares = response.redeemed_share[max(terms.days_gone, 0) :]
+    room = _room(cap, response)
+    if room <= 0 or len(shares) == 0:
+        return 0
+    viewing, accepting = response.impressions_per_offer, response.acceptances_per_impression
+    redeeming, reward = response.redemptions_over_prior, response.reward.mean
+
+    def use(impressions: float, redemptions_per_impression: float) -> float:
+        return impressions * cap.use(1, *redemptions_per_impression * np.array([1, reward]))
+
+    every_day = use(viewing.mean * len(shares), accepting.mean * shares.mean())
+    high_share = min(shares[0] * redeeming.high / redeeming.mean, 1)
+    tomorrow_at_worst = use(viewing.high, accepting.high * high_share)
+    if every_day == 0:
+        return terms.audience_size
+    even = ceil(round(FRONT_LOADING * room / every_day, 6))
+    safe = floor(round(NIGHT_SHARE * room / tomorrow_at_worst, 6))
+    return min(even, safe, terms.audience_size)
+
+
+def _reason(
+    terms: Terms,
+    history: History,
+    response: Response,
+    priors: Priors,
+    tightest: str | None,
+    quota: int | None,
+) -> str:
+    if terms.days_gone >= terms.days_total:
+        return "ended"
+    if terms.audience_size == 0:
+        return "behind: small audience"
+    if quota == 0:
+        return f"stopped: {tightest} is spent or committed"
+    if response.redemptions >= terms.redemptions_target:
+        return "target reached"
+
+    capped = quota is not None and quota < terms.audience_size - response.acceptances
+    expected = response.redemptions + response.redemptions_due
+    if expected >= floor(ON_TRACK * terms.redemptions_target * terms.days_gone / terms.days_total):
+        return f"on track, paced by {tightest}" if capped else "on track"
+
+    plan = forecast(terms, priors)
+    if plan.redemptions < ON_TRACK * terms.redemptions_target:
+        return (
+            f"behind: {plan.limited_by} is too low" if plan.limited_by else "behind: small audience"
+        )
+    recent_offers = np.asarray(history.offers)[max(terms.days_gone - 3, 0) :].max(initial=0)
+    if capped and tightest != "max_impressions" and recent_offers >= 0.8 * (quota or 0):
+        return f"behind: held back by {tightest}"
+    # Each step of the funnel, as a share of what the target needs at the prior rates.
+    needed = plan.impressions * terms.redemptions_target / plan.redemptions
+    steps = {
+        "impressions": (response.impressions + response.impressions_due)
+        / (needed * terms.days_gone / terms.days_total),
+        "acceptances": response.acceptances_per_impression.mean / priors.acceptances_per_impression,
+        "redemptions": response.redemptions_over_prior.mean,
+    }
+    return f"behind: few {min(steps, key=steps.__getitem__)}"
