@@ -15,6 +15,7 @@ from benchmarks.merchant_graphs import simulated_graph
 from spendgraph.kernels.centrality import path_graph, path_measures, path_sums
 
 THREADS = 2
+PATIENCE_SECONDS = 60  # a contender that has taken this long is not run again
 
 
 def ours(weights: csr_array) -> tuple[np.ndarray, np.ndarray]:
@@ -52,7 +53,7 @@ def compare(weights: csr_array, repeats: int = 3) -> dict:
     seconds, outputs = {}, {}
     for name, measure in {"ours": ours, "igraph": by_igraph, "networkit": by_networkit}.items():
         runs = []
-        for _ in range(repeats):
+        while len(runs) < repeats and sum(runs) < PATIENCE_SECONDS:
             start = time.perf_counter()
             outputs[name] = measure(weights)
             runs.append(time.perf_counter() - start)

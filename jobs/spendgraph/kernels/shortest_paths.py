@@ -201,9 +201,10 @@ def local_dependency(graph: Graph, hubs: Hubs, sources: np.ndarray) -> np.ndarra
         for vertex in seen[1:settled][::-1]:
             if share[vertex]:
                 total[vertex] += open_paths[vertex] * onward[vertex]
+                ahead = share[vertex] + (onward[vertex] if open_paths[vertex] else 0.0)
                 for edge in range(indptr[vertex], indptr[vertex + 1]):
                     if distance[indices[edge]] + lengths[edge] <= distance[vertex] * TIE:
-                        onward[indices[edge]] += share[vertex] + onward[vertex]
+                        onward[indices[edge]] += ahead
         for touched in (seen[:settled], heap[:waiting]):
             for vertex in touched:
                 distance[vertex] = np.inf
