@@ -79,8 +79,8 @@ def random_world(seed: int, most_rewards: int = 2000) -> World:
     )
 
 
-def run(world: World, policy: Policy) -> float:
-    """Play one campaign to its end. Returns the share used of its most used cap."""
+def run(world: World, policy: Policy) -> tuple[float, float]:
+    """Play one campaign. Returns the share used of its most used cap, and of its days."""
     rng, terms = np.random.default_rng([world.seed, 1]), world.terms
     size, days = terms.audience_size, terms.days_total
     views = world.views * rng.gamma(1.5, 1 / 1.5, size)
@@ -125,7 +125,9 @@ def run(world: World, policy: Policy) -> float:
         buyers = takers[redeems[takers]]
         buyers = buyers[(day + delay[buyers] < days) | rushes[buyers]]
         purchased_on[buyers] = np.minimum(day + delay[buyers], days - 1)
-    return cap_used(terms, impressions.sum(), rewards[purchased_on < NEVER])
+    return cap_used(terms, impressions.sum(), rewards[purchased_on < NEVER]), np.mean(
+        impressions > 0
+    )
 
 
 def cap_used(terms: Terms, impressions: int, rewards: np.ndarray) -> float:
@@ -158,17 +160,18 @@ def main() -> None:
     args = parser.parse_args()
     worlds = [random_world(args.seed * args.campaigns + n) for n in range(args.campaigns)]
     policies = {"spendgraph": paced, "stop when spent": stop_when_spent, "paper (no caps)": paper}
-    used = {name: np.array([run(w, policy) for w in worlds]) for name, policy in policies.items()}
-    demand = used["paper (no caps)"] >= 1
+    results = {
+        name: np.array([run(w, policy) for w in worlds]) for name, policy in policies.items()
+    }
+    demand = results["paper (no caps)"][:, 0] >= 1
     print(f"{len(worlds)} campaigns; demand allows {demand.sum()} to reach a cap. Among those:\n")
-    print("| Method | Overspend, 95th percentile | Worst | Delivery, median | 10th percentile |")
-    print("|---|---|---|---|---|")
-    for name, shares in used.items():
-        over, delivery = np.maximum(shares[demand] - 1, 0), np.minimum(shares[demand], 1)
-        figures = np.quantile(over, 0.95), over.max(), *np.quantile(delivery, [0.5, 0.1])
+    print("| Method | Overspend, p95 | Worst | Delivery, median | p10 | Days on offer, mean |")
+    print("|---|---|---|---|---|---|")
+    for name, result in results.items():
+        used, days = result[demand].T
+        over, delivery = np.maximum(used - 1, 0), np.minimum(used, 1)
+        figures = *np.quantile(over, [0.95, 1]), *np.quantile(delivery, [0.5, 0.1]), days.mean()
         print(f"| {name} | " + " | ".join(f"{figure:.1%}" for figure in figures) + " |")
-    over = np.quantile(np.maximum(used["spendgraph"] - 1, 0), 0.95)
-    print(f"\nspendgraph's 95th-percentile overspend over all campaigns: {over:.1%}")
 
 
 if __name__ == "__main__":

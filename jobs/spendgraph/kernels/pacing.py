@@ -1,6 +1,6 @@
 """A campaign's nightly quota of offers, so that it reaches its caps at the end and not before."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import ceil, floor, sqrt
 
 import numpy as np
@@ -70,11 +70,11 @@ def pace(terms: Terms, history: History, priors: Priors = DEFAULT_PRIORS) -> Pac
     quotas = {cap.name: _quota(cap, terms, response) for cap in _caps(terms)}
     tightest = min(quotas, key=quotas.__getitem__, default=None)
     quota = None if tightest is None else quotas[tightest]
-    due = response.redemptions_due
+    due = response.likely.due
     return Pace(
         quota=quota,
         spent=_cost(terms, response.impressions, response.redemptions, response.rewards),
-        committed=_cost(terms, response.impressions_due, due, due * response.reward.mean),
+        committed=_cost(terms, response.impressions_due, due, due * response.reward),
         reason=_reason(terms, history, response, priors, tightest, quota),
     )
 
@@ -88,7 +88,7 @@ def forecast(terms: Terms, priors: Priors = DEFAULT_PRIORS, offered_share: float
     views = offered_share * priors.impressions_per_offer
     declines = np.exp(-views * priors.acceptances_per_impression)
     accepting = terms.audience_size * (1 - declines) * declines ** np.arange(terms.days_total)
-    acceptances, redemptions = float(accepting.sum()), float(accepting @ response.redeemed_share)
+    acceptances, redemptions = float(accepting.sum()), float(accepting @ response.likely.shares)
     impressions = acceptances / priors.acceptances_per_impression
     totals = impressions, redemptions, redemptions * terms.prior_reward
     over = {
@@ -121,34 +121,31 @@ def _caps(terms: Terms) -> list[Cap]:
 
 
 def _room(cap: Cap, response: Response) -> float:
-    """The cap, less what is spent, what is committed, and a reserve for the error in that."""
-    due, reward = response.redemptions_due, response.reward.mean
+    """The cap, less what is spent, the high view of what is committed, and a reserve for chance."""
+    due, reward = response.high.due, response.reward
     spent = cap.use(response.impressions, response.redemptions, response.rewards)
     committed = cap.use(response.impressions_due, due, due * reward)
     one_redemption = cap.use(0, 1, reward)
     reward_variance = cap.counts_rewards * max(response.reward_square - reward**2, 0)
     chance = due * (one_redemption**2 + reward_variance)
-    doubt = (due * one_redemption) ** 2 / response.redemptions_over_prior.events
-    doubt += cap.use(response.impressions_due, 0, 0) ** 2 / response.impressions_per_offer.events
+    doubt = cap.use(response.impressions_due, 0, 0) ** 2 / response.impressions_per_offer.events
     # Rewards come whole: there must be room for one more.
     return cap.limit - spent - committed - RESERVE_ERRORS * sqrt(chance + doubt) - one_redemption
 
 
 def _quota(cap: Cap, terms: Terms, response: Response) -> int:
     """The room, spread as the same number of offers on each day left, within one night's share."""
-    shares = response.redeemed_share[max(terms.days_gone, 0) :]
+    shares = response.likely.shares
     room = _room(cap, response)
     if room <= 0 or len(shares) == 0:
         return 0
     viewing, accepting = response.impressions_per_offer, response.acceptances_per_impression
-    redeeming, reward = response.redemptions_over_prior, response.reward.mean
 
-    def use(impressions: float, redemptions_per_impression: float) -> float:
-        return impressions * cap.use(1, *redemptions_per_impression * np.array([1, reward]))
+    def use(impressions: float, redemptions: float) -> float:
+        return cap.use(impressions, redemptions, redemptions * response.reward)
 
-    every_day = use(viewing.mean * len(shares), accepting.mean * shares.mean())
-    high_share = min(shares[0] * redeeming.high / redeeming.mean, 1)
-    tomorrow_at_worst = use(viewing.high, accepting.high * high_share)
+    every_day = viewing.mean * use(len(shares), accepting.mean * shares.sum())
+    tomorrow_at_worst = viewing.high * use(1, accepting.high * response.high.shares[0])
     if every_day == 0:
         return terms.audience_size
     even = ceil(round(FRONT_LOADING * room / every_day, 6))
@@ -169,29 +166,28 @@ def _reason(
     if terms.audience_size == 0:
         return "behind: small audience"
     if quota == 0:
-        return f"stopped: {tightest} is spent or committed"
+        return f"on hold: {tightest} is spent or committed"
     if response.redemptions >= terms.redemptions_target:
         return "target reached"
 
     capped = quota is not None and quota < terms.audience_size - response.acceptances
-    expected = response.redemptions + response.redemptions_due
-    if expected >= floor(ON_TRACK * terms.redemptions_target * terms.days_gone / terms.days_total):
+    due_by_now = terms.redemptions_target * terms.days_gone / terms.days_total
+    if response.redemptions + response.likely.due >= floor(ON_TRACK * due_by_now):
         return f"on track, paced by {tightest}" if capped else "on track"
 
-    plan = forecast(terms, priors)
+    plan = forecast(replace(terms, prior_reward=response.reward), priors)
     if plan.redemptions < ON_TRACK * terms.redemptions_target:
-        return (
-            f"behind: {plan.limited_by} is too low" if plan.limited_by else "behind: small audience"
-        )
-    recent_offers = np.asarray(history.offers)[max(terms.days_gone - 3, 0) :].max(initial=0)
-    if capped and tightest != "max_impressions" and recent_offers >= 0.8 * (quota or 0):
-        return f"behind: held back by {tightest}"
-    # Each step of the funnel, as a share of what the target needs at the prior rates.
-    needed = plan.impressions * terms.redemptions_target / plan.redemptions
+        cause = f"{plan.limited_by} is too low" if plan.limited_by else "small audience"
+        return f"behind: {cause}"
+    # Each step of the funnel, over what the target needs at the prior rates.
+    needed = plan.impressions * due_by_now / plan.redemptions
     steps = {
-        "impressions": (response.impressions + response.impressions_due)
-        / (needed * terms.days_gone / terms.days_total),
+        "impressions": (response.impressions + response.impressions_due) / needed,
         "acceptances": response.acceptances_per_impression.mean / priors.acceptances_per_impression,
-        "redemptions": response.redemptions_over_prior.mean,
+        "redemptions": response.redemptions_over_prior,
     }
-    return f"behind: few {min(steps, key=steps.__getitem__)}"
+    weakest = min(steps, key=steps.__getitem__)
+    recent_offers = np.asarray(history.offers)[: terms.days_gone][-3:].max(initial=0)
+    if weakest == "impressions" and capped and recent_offers >= 0.8 * (quota or 0):
+        return f"behind: held back by {tightest}"
+    return f"behind: few {weakest}"

@@ -9,9 +9,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 PRIOR_EVENTS = 2.0  # a prior weighs as much as this many observed events
-SHAPE_EVENTS = 10.0  # and the prior shape of the delay to purchase, this many in each age band
 HALF_LIFE_DAYS = 5.0  # audiences tire, so older days count for less
 AGE_BANDS = (1, 2, 4, 7, 11, 16, 23, 32, 46, 64)  # days since acceptance
+RISING_DAYS = 14  # the daily chance of redeeming may keep rising for this long after acceptance
+DEADLINE_DAYS = 3  # the end date may pull this many days of later purchases forward
 
 
 @dataclass(frozen=True)
@@ -51,19 +52,27 @@ class Rate:
 
 
 @dataclass(frozen=True)
+class Outlook:
+    """Redemptions to come, under one view of how long customers take."""
+
+    due: float  # from offers already shown, purchases in transit included
+    shares: np.ndarray  # for each day left: the share of its acceptances redeemed by the end
+
+
+@dataclass(frozen=True)
 class Response:
     impressions_per_offer: Rate
     acceptances_per_impression: Rate
-    redemptions_over_prior: Rate
-    reward: Rate
+    redemptions_over_prior: float
+    reward: float
     reward_square: float  # the mean of a reward's square
-    redeemed_share: np.ndarray  # by day of acceptance: the share who redeem before the end
     impressions: float
     acceptances: float
     redemptions: int
     rewards: float
     impressions_due: float  # made but not yet reported
-    redemptions_due: float  # from offers already shown, purchases in transit included
+    likely: Outlook
+    high: Outlook
 
 
 def learn_response(
@@ -91,28 +100,37 @@ def learn_response(
     settled_days = int(np.clip(days_gone - priors.late_days, 0, days_total))
     settled = purchased_on < settled_days
     waiting = cohorts - np.bincount(accepted_on[settled], minlength=days_total)
-    survival, redeeming = _survival(
-        cohorts, accepted_on[settled], purchased_on[settled], settled_days, priors
+    at_risk, redeemed = _life_table(
+        cohorts, accepted_on[settled], purchased_on[settled], settled_days
     )
-    day = np.arange(days_total)
-    at_end, so_far = survival[days_total - day], survival[np.maximum(settled_days - day, 0)]
-    unsettled = waiting @ (1 - at_end / so_far)
+    prior_hazard = _prior_hazard(days_total, priors)
 
+    def outlook(hazard: np.ndarray, extra_days: int) -> Outlook:
+        hazard = np.pad(hazard, (0, extra_days), mode="edge")
+        exposure = np.r_[0, np.cumsum(-np.log1p(-np.minimum(hazard, 0.99)))]
+        day = np.arange(days_total)
+        at_end = exposure[len(hazard) - day]
+        so_far = exposure[np.maximum(settled_days - day, 0)]
+        due = waiting @ -np.expm1(so_far - at_end) - np.count_nonzero(~settled)
+        return Outlook(max(due, 0), -np.expm1(-at_end[max(days_gone, 0) :]))
+
+    likely, high = _hazards(at_risk, redeemed, prior_hazard)
     rewards = np.sort(np.asarray(history.rewards, float))  # sorted: sums ignore the row order
     weight = len(rewards) + PRIOR_EVENTS
     return Response(
         impressions_per_offer=viewing,
         acceptances_per_impression=accepting,
-        redemptions_over_prior=redeeming,
-        reward=Rate((rewards.sum() + PRIOR_EVENTS * prior_reward) / weight, weight),
+        redemptions_over_prior=(redeemed.sum() + PRIOR_EVENTS)
+        / (at_risk @ prior_hazard + PRIOR_EVENTS),
+        reward=(rewards.sum() + PRIOR_EVENTS * prior_reward) / weight,
         reward_square=(rewards @ rewards + PRIOR_EVENTS * 2 * prior_reward**2) / weight,
-        redeemed_share=1 - at_end,
         impressions=impressions.sum(),
         acceptances=acceptances.sum(),
         redemptions=len(rewards),
         rewards=rewards.sum(),
         impressions_due=impressions_due,
-        redemptions_due=max(unsettled - np.count_nonzero(~settled), 0),
+        likely=outlook(likely, 0),
+        high=outlook(high, DEADLINE_DAYS),
     )
 
 
@@ -133,37 +151,44 @@ def _recent_rate(events: np.ndarray, trials: np.ndarray, prior: float) -> Rate:
     return max(rates, key=lambda rate: rate.mean)
 
 
-def _survival(
-    cohorts: np.ndarray,
-    accepted_on: np.ndarray,
-    purchased_on: np.ndarray,
-    settled_days: int,
-    priors: Priors,
-) -> tuple[np.ndarray, Rate]:
-    """The share of acceptances unredeemed after 0, 1, ... days, and the hazard over the prior's.
-
-    A life table: an acceptance is at risk from its day until it is redeemed or the settled days
-    end. The prior hazard is scaled by observed / expected overall, then within each age band.
-    """
+def _life_table(
+    cohorts: np.ndarray, accepted_on: np.ndarray, purchased_on: np.ndarray, settled_days: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """By days since acceptance: how many were seen waiting at that age, and how many redeemed."""
     days = len(cohorts)
-    age = np.arange(days)
-    # Lomax delays: habitual customers keep redeeming long after an exponential tail has died.
-    unredeemed = (1 + np.arange(days + 1) / priors.days_to_redeem) ** -2.0
-    hazard = -np.diff(np.log1p(-priors.redemptions_per_acceptance * (1 - unredeemed)))
 
-    def at_most(ages: np.ndarray) -> np.ndarray:
-        return np.bincount(ages, minlength=days + 1).cumsum()[:days]
+    def count(ages: np.ndarray) -> np.ndarray:
+        return np.bincount(ages, minlength=days)[:days]
 
     delays = purchased_on - accepted_on
     old_enough = _daily(cohorts[:settled_days].cumsum()[::-1], days)
-    at_risk = old_enough - at_most(delays + 1) + at_most(settled_days - accepted_on)
-    band = np.digitize(age, AGE_BANDS)
-    expected = np.bincount(band, at_risk * hazard)
-    observed = np.bincount(band[delays], minlength=len(expected))
+    redeemed_earlier = np.cumsum(count(delays + 1) - count(settled_days - accepted_on))
+    return old_enough - redeemed_earlier, count(delays)
 
-    events = observed.sum() + PRIOR_EVENTS
-    overall = events / (expected.sum() + PRIOR_EVENTS)
-    by_band = (observed + SHAPE_EVENTS) / (overall * expected + SHAPE_EVENTS)
-    hazard = np.minimum(hazard * overall * by_band[band], 0.99)
-    survival = np.maximum(np.cumprod(np.r_[1, 1 - hazard]), 1e-12)
-    return survival, Rate(overall, events)
+
+def _prior_hazard(days: int, priors: Priors) -> np.ndarray:
+    """Daily chance of redeeming, by age. Delays are Lomax: regulars go on redeeming for months."""
+    to_come = (1 + np.arange(days + 1) / priors.days_to_redeem) ** -2.0
+    waiting = 1 - priors.redemptions_per_acceptance * (1 - to_come)
+    return 1 - waiting[1:] / waiting[:-1]
+
+
+def _hazards(
+    at_risk: np.ndarray, redeemed: np.ndarray, prior: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The likely and the high daily chance of redeeming, by age.
+
+    Each age band is shrunk towards the one before. Where no acceptance is old enough to tell, the
+    likely chance falls away as the prior does. The high one does not: a quiet first week may mean
+    that customers are slow, not that they are few.
+    """
+    likely, high = np.zeros((2, len(prior)))
+    over_prior, level = 1.0, 0.0
+    for ages in np.split(np.arange(len(prior)), [age for age in AGE_BANDS if age < len(prior)]):
+        events = redeemed[ages].sum() + PRIOR_EVENTS
+        over_prior = events / (at_risk[ages] @ prior[ages] + PRIOR_EVENTS / over_prior)
+        likely[ages] = over_prior * prior[ages]
+        guess = max(level * (1.5 if ages[0] < RISING_DAYS else 1), prior[ages].mean())
+        level = events / (at_risk[ages].sum() + PRIOR_EVENTS / guess)
+        high[ages] = np.maximum(level * (1 + 1 / events**0.5), likely[ages])
+    return likely, high
