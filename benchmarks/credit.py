@@ -59,7 +59,7 @@ def measure_split(features: pd.DataFrame, defaulted: pd.Series, split: int, seed
     }
     matrix = pd.get_dummies(features).to_numpy(dtype=np.float64)
     for name, parameters in LIGHTGBM.items():
-        rival = LGBMClassifier(**parameters, random_state=seed, verbose=-1)
+        rival = LGBMClassifier(**parameters, random_state=seed, n_jobs=1, verbose=-1)
         scores[name] = rival.fit(matrix[train], outcomes).booster_.predict(matrix[test])
     truth = defaulted.iloc[test]
     return {

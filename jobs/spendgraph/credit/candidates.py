@@ -18,6 +18,7 @@ from spendgraph.credit.sampling import merchant_folds
 from spendgraph.credit.settings import CreditSettings
 from spendgraph.credit.spread import Spread
 
+Encoder = Callable[[pd.DataFrame], np.ndarray]
 # Indicators to uncalibrated log-odds of default. Scorers pickle.
 Scorer = Callable[[pd.DataFrame, Spread], np.ndarray]
 Trainer = Callable[[History, CreditSettings, int, Spread], Scorer]
@@ -40,28 +41,24 @@ def train_logistic(history: History, settings: CreditSettings, seed: int, spread
     preparation = Preparation(settings.scaling, settings.clip_deviations)
     matrix = preparation.fit_transform(history.features, history.merchants)
     model = LogisticRegression(solver="newton-cholesky")
-    model = search(model, {"C": [0.003, 0.03, 0.3, 3.0]}, matrix, history, seed)
+    model = search(model, {"C": [0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0]}, matrix, history, seed)
     return partial(margins, preparation.transform, model)
 
 
 def train_boosting(history: History, settings: CreditSettings, seed: int, spread: Spread) -> Scorer:
-    """Gradient boosting on the raw values, its size growing with the rarer outcome's count.
+    """Gradient boosting on the raw values, for as many rounds as suit a held-out fold.
 
-    Early stopping is off: its random split would put one merchant on both sides.
+    scikit-learn's own early stopping would put one merchant on both sides of its split.
     """
-    encode = partial(_raw_values, describe(history.features, history.merchants))
-    examples = np.bincount(history.defaulted).min()
-    model = HistGradientBoostingClassifier(
-        learning_rate=0.07,
-        max_iter=int(np.clip(examples // 2, 50, 200)),
-        max_leaf_nodes=int(np.clip(examples // 12, 4, 31)),
-        max_bins=int(np.clip(len(history) // 16, 16, 255)),
-        max_features=0.5,
-        l2_regularization=1.0,
-        early_stopping=False,
-        random_state=seed,
-    )
-    return partial(margins, encode, model.fit(encode(history.features), history.defaulted))
+    held_out = merchant_folds(history.defaulted, history.merchants, np.random.default_rng(seed))[0]
+    most_rounds = int(np.clip(np.bincount(history.defaulted).min(), 60, 300))
+    encode, trial = _boost(history[~held_out], most_rounds, seed)
+    check = history[held_out]
+    stages = np.array([s.ravel() for s in trial.staged_decision_function(encode(check.features))])
+    log_losses = np.logaddexp(0, np.where(check.defaulted, -stages, stages)).mean(axis=1)
+    # A quarter more rows bear a quarter more rounds. The floor guards against an unlucky fold.
+    rounds = max(int(log_losses.round(9).argmin()) * 5 // 4, 40)
+    return partial(margins, *_boost(history, rounds, seed))
 
 
 SERVABLE: dict[str, Trainer] = {
@@ -82,10 +79,7 @@ def search(
 
 
 def margins(
-    encode: Callable[[pd.DataFrame], np.ndarray],
-    model: BaseEstimator,
-    features: pd.DataFrame,
-    spread: Spread,
+    encode: Encoder, model: BaseEstimator, features: pd.DataFrame, spread: Spread
 ) -> np.ndarray:
     return model.decision_function(encode(features))
 
@@ -94,6 +88,22 @@ def integral_log_odds(
     ensemble: FuzzyIntegralEnsemble, features: pd.DataFrame, spread: Spread
 ) -> np.ndarray:
     return logit(ensemble.predict_proba(features, spread)[:, 1].clip(1e-9, 1 - 1e-9))
+
+
+def _boost(history: History, rounds: int, seed: int) -> tuple[Encoder, BaseEstimator]:
+    """Trees grow with the number of rows that have the rarer outcome."""
+    encode = partial(_raw_values, describe(history.features, history.merchants))
+    model = HistGradientBoostingClassifier(
+        learning_rate=0.05,
+        max_iter=rounds,
+        max_leaf_nodes=int(np.clip(np.bincount(history.defaulted).min() // 16, 4, 31)),
+        max_bins=int(np.clip(len(history) // 16, 16, 255)),
+        max_features=0.25,
+        l2_regularization=1.0,
+        early_stopping=False,
+        random_state=seed,
+    )
+    return encode, model.fit(encode(history.features), history.defaulted)
 
 
 def _raw_values(indicators: list[Numeric | Text], features: pd.DataFrame) -> np.ndarray:
