@@ -98,7 +98,7 @@ def test_the_first_night_cannot_exhaust_a_cap_at_twice_every_prior(days):
             "behind: max_total_cost is too low",
         ),
         (
-            {"max_impressions": 130_000},
+            {"max_impressions": 170_000},
             History([0] * 29 + [20_000], [0] * 29 + [6000], [0] * 29 + [240]),
             "behind: held back by max_impressions",
         ),
