@@ -26,7 +26,7 @@ PAPER = {"dimensions": 128, "p": 1.3, "q": 1.2, "walks": 10, "walk_length": 80, 
 MODES = ["DenseOTF", "SparseOTF"]
 
 
-def hold_out(weights: csr_array, count: int = 5000) -> tuple[csr_array, np.ndarray, np.ndarray]:
+def hold_out(weights: csr_array, count: int = 20_000) -> tuple[csr_array, np.ndarray, np.ndarray]:
     """The graph less some edges; those edges with as many unlinked pairs; and which is which."""
     rng = np.random.default_rng(0)
     edges = triu(weights, format="coo")

@@ -8,10 +8,9 @@ from scipy.sparse import csr_array
 from spendgraph.errors import UserError
 from spendgraph.kernels.walks import alias_tables, draw, random_walks
 
-# word2vec's usual values.
-LEARNING_RATE = 0.025
-NEGATIVES_PER_PAIR = 5
-FREQUENT_SHARE = 1e-3
+LEARNING_RATE = 0.016  # below word2vec's 0.025, as our steps are fewer and noisier
+NEGATIVE_WEIGHT = 5
+FREQUENT_SHARE = 1e-3  # word2vec's threshold for skipping some visits to the commonest vertices
 
 
 def node2vec(
@@ -55,8 +54,8 @@ def _skip_gram(
 ) -> None:
     """One pass of gradient descent, with a step per visit to a vertex.
 
-    word2vec draws five negatives for each pair. Here a visit's pairs share fewer, heavier ones:
-    the expected gradient is the same, for a quarter of the arithmetic.
+    word2vec draws five negatives for each pair. Here one counts five times: the expected gradient
+    is the same, for a third of the arithmetic.
     """
     n, dimensions = vectors.shape
     choices, keep, alias = noise
@@ -76,24 +75,23 @@ def _skip_gram(
             for near in range(max(at - reach, 0), min(at + reach + 1, length)):
                 targets[pairs] = kept[near]
                 pairs += near != at
-            negatives = (pairs + 1) // 2
-            for target in range(pairs, pairs + negatives):
+            for target in range(pairs, 2 * pairs):
                 targets[target] = draw(choices, keep, alias, 0, n, rng.random())
 
             for axis in range(dimensions):
                 centre[axis], change[axis] = vectors[kept[at], axis], 0
-            for target in range(pairs + negatives):
+            for target in range(2 * pairs):
                 row, score = targets[target], np.float32(0)
                 for axis in range(dimensions):
                     score += centre[axis] * contexts[row, axis]
                 steps[target] = score
-            for target in range(pairs + negatives):
+            for target in range(2 * pairs):
                 likelihood = 1 / (1 + np.exp(-max(steps[target], np.float32(-30))))
                 if target < pairs:
                     steps[target] = rate * (1 - likelihood)
                 else:
-                    steps[target] = -rate * likelihood * NEGATIVES_PER_PAIR * pairs / negatives
-            for target in range(pairs + negatives):
+                    steps[target] = -rate * likelihood * NEGATIVE_WEIGHT
+            for target in range(2 * pairs):
                 row, step = targets[target], steps[target]
                 for axis in range(dimensions):
                     change[axis] += step * contexts[row, axis]

@@ -32,7 +32,7 @@ def _lift(heap: np.ndarray, slot: np.ndarray, distance: np.ndarray, vertex: int,
     slot[vertex] = at
 
 
-@njit(cache=True, nogil=True)
+@njit(cache=True, nogil=True, inline="always")
 def _pop(heap: np.ndarray, slot: np.ndarray, distance: np.ndarray, remaining: int) -> int:
     """Take the nearest vertex from a heap of `remaining` + 1."""
     nearest, hole = heap[0], 0
@@ -47,7 +47,7 @@ def _pop(heap: np.ndarray, slot: np.ndarray, distance: np.ndarray, remaining: in
     return nearest
 
 
-@njit(cache=True, nogil=True)
+@njit(cache=True, nogil=True, inline="always")
 def _relax(
     graph: Graph, vertex: int, distance: np.ndarray, heap: np.ndarray, slot: np.ndarray, size: int
 ) -> int:

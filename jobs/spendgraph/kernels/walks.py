@@ -95,7 +95,7 @@ def _walk(
                     bias = back
                 elif min(1.0, outward) <= needed < max(1.0, outward):
                     neighbours = indices[indptr[previous] : indptr[previous + 1]]
-                    at = min(np.searchsorted(neighbours, proposed), len(neighbours) - 1)
+                    at = np.searchsorted(neighbours[:-1], proposed)
                     bias = 1.0 if neighbours[at] == proposed else outward
                 else:  # either bias gives the same verdict, which spares most searches
                     bias = 1.0
