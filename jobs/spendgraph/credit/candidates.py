@@ -46,19 +46,12 @@ def train_logistic(history: History, settings: CreditSettings, seed: int, spread
 
 
 def train_boosting(history: History, settings: CreditSettings, seed: int, spread: Spread) -> Scorer:
-    """Gradient boosting on the raw values, for as many rounds as suit a held-out fold.
+    """The mean of five boosted models, each stopped early on its own fold of merchants.
 
-    scikit-learn's own early stopping would put one merchant on both sides of its split.
+    One model's stopping point is noisy, and with it the scale that calibration relies on.
     """
-    held_out = merchant_folds(history.defaulted, history.merchants, np.random.default_rng(seed))[0]
-    most_rounds = int(np.clip(np.bincount(history.defaulted).min(), 60, 300))
-    encode, trial = _boost(history[~held_out], most_rounds, seed)
-    check = history[held_out]
-    stages = np.array([s.ravel() for s in trial.staged_decision_function(encode(check.features))])
-    log_losses = np.logaddexp(0, np.where(check.defaulted, -stages, stages)).mean(axis=1)
-    # A quarter more rows bear a quarter more rounds. The floor guards against an unlucky fold.
-    rounds = max(int(log_losses.round(9).argmin()) * 5 // 4, 40)
-    return partial(margins, *_boost(history, rounds, seed))
+    folds = merchant_folds(history.defaulted, history.merchants, np.random.default_rng(seed))
+    return partial(_mean_score, spread(partial(_boost, history, seed), folds))
 
 
 SERVABLE: dict[str, Trainer] = {
@@ -90,20 +83,28 @@ def integral_log_odds(
     return logit(ensemble.predict_proba(features, spread)[:, 1].clip(1e-9, 1 - 1e-9))
 
 
-def _boost(history: History, rounds: int, seed: int) -> tuple[Encoder, BaseEstimator]:
+def _boost(history: History, seed: int, held_out: np.ndarray) -> Scorer:
     """Trees grow with the number of rows that have the rarer outcome."""
-    encode = partial(_raw_values, describe(history.features, history.merchants))
+    train, check = history[~held_out], history[held_out]
+    encode = partial(_raw_values, describe(train.features, train.merchants))
     model = HistGradientBoostingClassifier(
-        learning_rate=0.05,
-        max_iter=rounds,
-        max_leaf_nodes=int(np.clip(np.bincount(history.defaulted).min() // 16, 4, 31)),
-        max_bins=int(np.clip(len(history) // 16, 16, 255)),
-        max_features=0.25,
+        learning_rate=0.08,
+        max_iter=300,
+        max_leaf_nodes=int(np.clip(np.bincount(train.defaulted).min() // 12, 4, 31)),
+        max_bins=int(np.clip(len(train) // 12, 16, 255)),
+        max_features=0.3,
         l2_regularization=1.0,
-        early_stopping=False,
+        early_stopping=True,
+        n_iter_no_change=15,
         random_state=seed,
     )
-    return encode, model.fit(encode(history.features), history.defaulted)
+    matrix = encode(history.features)
+    model.fit(matrix[~held_out], train.defaulted, X_val=matrix[held_out], y_val=check.defaulted)
+    return partial(margins, encode, model)
+
+
+def _mean_score(scorers: list[Scorer], features: pd.DataFrame, spread: Spread) -> np.ndarray:
+    return np.mean([scorer(features, spread) for scorer in scorers], axis=0)
 
 
 def _raw_values(indicators: list[Numeric | Text], features: pd.DataFrame) -> np.ndarray:
