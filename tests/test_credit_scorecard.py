@@ -9,6 +9,7 @@ from scipy.special import expit
 
 from spendgraph.credit.evaluation import compare
 from spendgraph.credit.history import arrange
+from spendgraph.credit.reasons import fit_points
 from spendgraph.credit.scorecard import fit_scorecard
 from spendgraph.credit.settings import CreditSettings
 from spendgraph.credit.spread import in_turn
@@ -84,6 +85,19 @@ def test_reasons_name_what_raises_the_risk(scorecard):
         "risky": ["debt is very high", "cash is very low", "legal form is sole trader"],
         "sound": [],
     }
+
+
+def test_reasons_follow_the_model_and_not_what_correlates_with_it():
+    (features, *rest), _ = loans(300)
+    audited = np.arange(300) % 3 == 0
+    features = features.assign(audited=audited, twin=audited)
+    history = arrange(features, *rest, QUICK, 0)
+    points = fit_points(
+        lambda rows: (rows.noise.isna() * 2.0 - rows.audited).to_numpy(), history, 0
+    )
+    merchant = features[:1].assign(audited=False, twin=False, noise=np.nan)
+    assert points.reasons(merchant) == [["noise is missing", "audited is low"]]
+    assert points.fidelity > 0.99
 
 
 def test_scoring_tolerates_new_values_absent_columns_and_no_rows(scorecard):

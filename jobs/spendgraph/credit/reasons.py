@@ -81,13 +81,21 @@ def _bands(indicators: list[Numeric | Text], features: pd.DataFrame) -> np.ndarr
     first = 0
     for column, indicator in enumerate(indicators):
         if isinstance(indicator, Numeric):
-            ranks = indicator.ranks(features)
-            band = np.where(np.isnan(ranks), len(RANK_WORDS) - 1, np.digitize(ranks, RANK_EDGES))
+            band = _rank_bands(indicator, indicator.ranks(features))
         else:
             band = indicator.codes(features) + 1
         bands[:, column] = first + band
         first += len(_phrases(indicator))
     return bands
+
+
+def _rank_bands(indicator: Numeric, ranks: np.ndarray) -> np.ndarray:
+    bands = np.digitize(ranks, RANK_EDGES)
+    # However common it is, the least value of a flag or a count is low, and the greatest high.
+    middle = bands == RANK_WORDS.index("mid-range")
+    bands[middle & (ranks == indicator.knot_ranks[0])] -= 1
+    bands[middle & (ranks == indicator.knot_ranks[-1])] += 1
+    return np.where(np.isnan(ranks), RANK_WORDS.index("missing"), bands)
 
 
 def _phrases(indicator: Numeric | Text) -> list[str]:
