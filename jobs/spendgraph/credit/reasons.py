@@ -17,6 +17,7 @@ MAX_REASONS = 4
 # In log-odds: a reason raises the odds of default by at least about a tenth.
 MIN_POINTS = 0.1
 PROBES = 5000
+MIN_PROBES = 25
 RANK_EDGES = (0.1, 0.3, 0.7, 0.9)
 RANK_WORDS = ("very low", "low", "mid-range", "high", "very high", "missing")
 
@@ -56,8 +57,8 @@ def fit_points(
     target, fitted = log_odds(probes), PROBES * 9 // 10
     ridge = Ridge(alpha=10).fit(design[:fitted], target[:fitted])
     mean_points = np.repeat(ridge.coef_[bands].mean(axis=0), band_counts)
-    # A band that no probe fell in says nothing about the model.
-    points = np.where(design.any(axis=0), ridge.coef_ - mean_points, 0).round(6)
+    # A band with few probes mostly reflects whatever else those rows held.
+    points = np.where(design.sum(axis=0) >= MIN_PROBES, ridge.coef_ - mean_points, 0).round(6)
     return Points(indicators, points, float(ridge.score(design[fitted:], target[fitted:])))
 
 
