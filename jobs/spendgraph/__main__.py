@@ -1,0 +1,5 @@
+import sys
+
+from spendgraph.cli import main
+
+sys.exit(main())

@@ -1,0 +1,181 @@
+"""Campaigns and customers as the arrays that kernels/salience.py works on. No Spark."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import date
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from spendgraph.customers.model import KNOTS, LikelihoodModel
+from spendgraph.ingest.sources import TIERS, audience_classes
+from spendgraph.kernels import salience
+from spendgraph.kernels.geo import unit_vectors
+from spendgraph.kernels.habits import MONTH_DAYS
+from spendgraph.kernels.hashing import hash_ids, uniform
+from spendgraph.kernels.salience import Campaigns, Parameters, Shoppers
+from spendgraph.settings import OfferSettings
+
+_CELLS_PER_CHUNK = 2_000_000
+_CLASSES = {
+    "loyalty": salience.LOYALTY_CLASSES,
+    "frequency": (*TIERS, "none"),
+    "spending": (*TIERS, "none"),
+}
+
+
+def _wins_new(campaign: pd.Series) -> bool:
+    return "win_new_customers" in str(campaign["opportunity"])
+
+
+def _allowed_classes(campaign: pd.Series, column: str) -> list[bool]:
+    words = audience_classes(campaign, column)
+    if words and "competitors" in words:
+        words = (words | {"strangers"}) - ({"competitors"} if _wins_new(campaign) else set())
+    return [words is None or name in words for name in _CLASSES[column]]
+
+
+@dataclass(frozen=True)
+class Targeting:
+    """Some campaigns, in order of id, with what is known of their merchants."""
+
+    campaigns: pd.DataFrame
+    settings: OfferSettings
+    seed: int
+
+    @property
+    def categories(self) -> list[str]:
+        return sorted(self.campaigns["category"].dropna().unique())
+
+    @property
+    def merchants(self) -> list[str]:
+        return sorted(self.campaigns["merchant_id"].unique())
+
+    @property
+    def parameters(self) -> Parameters:
+        values = self.settings.model_dump() | {
+            "loyalty_by_amount": self.settings.loyalty_by == "amount"
+        }
+        return Parameters(
+            *(kind(values[name]) for name, kind in Parameters.__annotations__.items())
+        )
+
+    def arrays(self, model: LikelihoodModel, as_of: date) -> Campaigns:
+        rows = self.campaigns
+        online = rows["online"].eq(True).to_numpy()
+
+        def numbers(column: str) -> np.ndarray:
+            return rows.get(column, pd.Series(np.nan, rows.index)).to_numpy(float, copy=True)
+
+        def classes(column: str) -> np.ndarray:
+            return np.array([_allowed_classes(row, column) for _, row in rows.iterrows()], bool)
+
+        # Activity and loyalty are 0 for the whole of a win_new_customers audience.
+        weights = np.tile(
+            [getattr(self.settings.weights, f) for f in salience.FACTORS], (len(rows), 1)
+        )
+        weights[[_wins_new(row) for _, row in rows.iterrows()], 2:4] = 0
+        days_left = [max(1, (end - as_of).days) for end in rows["end_date"]]
+        unchanged = np.full(len(KNOTS), -1.0)
+        return Campaigns(
+            category=pd.Index(self.categories).get_indexer(
+                rows["category"]
+            ),  # -1 is a blank column
+            merchant=pd.Index(self.merchants).get_indexer(rows["merchant_id"]),
+            place=unit_vectors(numbers("latitude"), numbers("longitude")),
+            online=online,
+            top_purchases=numbers("top_purchases"),
+            top_spend=numbers("top_spend"),
+            median_amount=numbers("median_amount"),
+            horizon_curve=np.array(
+                [unchanged if n == MONTH_DAYS else model.curve(n) for n in days_left]
+            ),
+            weights=weights.astype(float),
+            salience=numbers("salience"),
+            loyalties=classes("loyalty"),
+            frequencies=classes("frequency"),
+            spendings=classes("spending"),
+            max_distance_km=np.where(
+                online, np.inf, np.nan_to_num(numbers("max_distance_km"), nan=np.inf)
+            ),
+        )
+
+    def held_out(self, customer: np.ndarray, campaign: np.ndarray) -> np.ndarray:
+        """By a hash of the pair, so it never changes. `campaign` numbers this set's rows."""
+        share = self.campaigns["holdout"].astype(float).fillna(self.settings.holdout).to_numpy()
+        hashes = hash_ids(self.campaigns["campaign_id"])
+        return uniform(customer, hashes[campaign], "holdout", self.seed) < share[campaign]
+
+    def shoppers(
+        self,
+        profiles: pa.Table,
+        segments: pa.Table,
+        likelihoods: pa.Table,
+        visits: pa.Table,
+        acceptances: pa.Table,
+    ) -> Iterator[tuple[pa.Array, Shoppers]]:
+        """The customers of `profiles`, a chunk at a time, with their ids."""
+        ids = profiles["customer_id"].combine_chunks()
+        by_category = len(self.categories) + 1
+        bought = _Cells(segments, ids, "category", self.categories, by_category)
+        expected = _Cells(likelihoods, ids, "category", self.categories, by_category)
+        visited = _Cells(visits, ids, "merchant_id", self.merchants)
+        accepted = _Cells(acceptances, ids, "campaign_id", list(self.campaigns["campaign_id"]))
+        home, shopping = (
+            unit_vectors(
+                *(profiles[f"{at}_{axis}"].to_numpy() for axis in ("latitude", "longitude"))
+            )
+            for at in ("home", "shopping")
+        )
+        tiers = {
+            name: pc.index_in(segments[name].cast(pa.string()), pa.array(TIERS))
+            .to_numpy()
+            .astype(np.int8)
+            for name in ("frequency", "spending")
+        }
+        step = max(1, _CELLS_PER_CHUNK // len(self.campaigns))
+        for start in range(0, len(ids), step):
+            rows = slice(start, min(start + step, len(ids)))
+            yield (
+                ids[rows],
+                Shoppers(
+                    home=np.where(np.isnan(home[rows, :1]), shopping[rows], home[rows]),
+                    shopping=np.where(np.isnan(shopping[rows, :1]), home[rows], shopping[rows]),
+                    likelihood=expected.grid(rows, likelihoods["likelihood"].to_numpy(), np.nan),
+                    category_purchases=bought.grid(rows, segments["purchases"].to_numpy(), np.nan),
+                    category_spend=bought.grid(rows, segments["spend"].to_numpy(), np.nan),
+                    median_amount=bought.grid(rows, segments["median_amount"].to_numpy(), np.nan),
+                    frequency=bought.grid(rows, tiers["frequency"], np.int8(len(TIERS))),
+                    spending=bought.grid(rows, tiers["spending"], np.int8(len(TIERS))),
+                    purchases=visited.grid(rows, visits["purchases"].to_numpy(), 0.0),
+                    spend=visited.grid(rows, visits["spend"].to_numpy(), 0.0),
+                    accepted=accepted.grid(rows, np.ones(len(acceptances), bool), False),
+                ),
+            )
+
+
+class _Cells:
+    """Where each row of a table falls in a grid of customers by something else."""
+
+    def __init__(
+        self, rows: pa.Table, ids: pa.Array, key: str, keys: list[str], width: int = 0
+    ) -> None:
+        row, column = (
+            pc.index_in(rows[name].cast(pa.string()), known).fill_null(-1).to_numpy()
+            for name, known in (("customer_id", ids), (key, pa.array(keys, pa.string())))
+        )
+        found = np.flatnonzero((row >= 0) & (column >= 0))
+        self.source = found[np.argsort(row[found], kind="stable")]
+        self.row, self.column, self.width = (
+            row[self.source],
+            column[self.source],
+            width or len(keys),
+        )
+
+    def grid(self, rows: slice, values: np.ndarray, blank: object) -> np.ndarray:
+        cells = np.full((rows.stop - rows.start, self.width), blank)
+        at = slice(*np.searchsorted(self.row, [rows.start, rows.stop]))
+        cells[self.row[at] - rows.start, self.column[at]] = values[self.source[at]]
+        return cells

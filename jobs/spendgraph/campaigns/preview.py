@@ -1,0 +1,61 @@
+"""A campaign's audience, cost and detectable lift, before it is launched."""
+
+from collections.abc import Iterator
+from datetime import date
+
+import numpy as np
+from pyspark.sql import DataFrame
+
+from spendgraph.campaigns import progress, salience
+from spendgraph.campaigns.audiences import Targeting
+from spendgraph.customers.consent import marketable
+from spendgraph.errors import UserError
+from spendgraph.kernels.habits import HISTORY_DAYS
+from spendgraph.kernels.lift import detectable_lift
+from spendgraph.kernels.pacing import Priors, forecast
+from spendgraph.settings import Settings
+
+
+def preview(
+    campaign: DataFrame, inputs: dict[str, DataFrame], as_of: date, settings: Settings
+) -> Iterator[str]:
+    """`inputs` are the salience job's."""
+    sales = marketable(
+        inputs["purchases"], inputs["customers"], inputs["merchants"], settings.marketing
+    )
+    listed, visits = salience.with_merchants(campaign, inputs["catalogue"], sales)
+    people = (inputs[name] for name in ("profiles", "segments", "likelihoods"))
+    blocks = salience.customer_blocks(listed, *people, visits, inputs["events"].limit(0))
+    row = salience.with_audiences(
+        Targeting(listed, settings.offers, settings.seed), blocks, as_of
+    ).iloc[0]
+    if not row["is_known"]:
+        raise UserError(
+            f"Its merchant_id, {row['merchant_id']}, has no purchases that marketing may see."
+        )
+
+    terms = progress.terms(row, as_of, settings.offers.holdout, settings.fees)
+    expected, audience = (
+        forecast(terms, Priors(**settings.pacing.model_dump())),
+        int(row["audience_size"]),
+    )
+    held_out = audience - terms.audience_size
+    yield f"Campaign {row['campaign_id']} at {row['merchant_id']}, {terms.days_total} days, on the customers of {as_of}:"
+    yield f"  Audience: {audience:,} customers, of whom about {held_out:,} are held out."
+    yield (
+        f"  Expected, if offered to all of them each night at the [pacing] rates: {expected.impressions:,.0f} "
+        f"impressions, {expected.acceptances:,.0f} acceptances and {expected.redemptions:,.0f} "
+        f"redemptions (target {terms.redemptions_target:,.0f})."
+    )
+    yield f"  Expected cost: {expected.cost:,.2f}" + (
+        f", limited by {expected.limited_by}." if expected.limited_by else "."
+    )
+    # Past visits, spread evenly, give the most who would have come anyway in that many days.
+    base_rate = float(
+        1 - np.exp(-row["visits"] / max(audience, 1) * terms.days_total / HISTORY_DAYS)
+    )
+    lift = detectable_lift(audience, held_out / max(audience, 1), base_rate)
+    if lift is None:
+        yield "  Detectable lift: none. The holdout, or its past custom at the merchant, is too small."
+    else:
+        yield f"  Detectable lift: {lift:.0%} or more, on a purchase rate of {base_rate:.1%}."

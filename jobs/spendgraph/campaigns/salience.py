@@ -1,0 +1,168 @@
+"""The nightly match of customers to campaigns: campaign_salience and customer_salience."""
+
+import logging
+from datetime import date
+from functools import partial
+
+import numpy as np
+import pandas as pd
+from pyspark.sql import DataFrame, Window
+from pyspark.sql import functions as F
+
+from spendgraph import tables
+from spendgraph.cadence import DAY
+from spendgraph.campaigns import matching, progress
+from spendgraph.campaigns.audiences import Targeting
+from spendgraph.campaigns.matching import Matcher
+from spendgraph.customers.consent import marketable
+from spendgraph.customers.model import LikelihoodModel
+from spendgraph.customers.profiles import newest_model
+from spendgraph.frames import Blocks, local_frame, no_rows, to_pandas
+from spendgraph.kernels.pacing import Priors
+from spendgraph.settings import FeeSettings, MarketingSettings, OfferSettings
+
+log = logging.getLogger(__name__)
+
+REPORTED_DAYS = 90
+"""A campaign stays in the nightly tables for so long after its end."""
+
+
+def salience(
+    campaigns: DataFrame,
+    catalogue: DataFrame,
+    profiles: DataFrame,
+    segments: DataFrame,
+    likelihoods: DataFrame,
+    models: DataFrame,
+    purchases: DataFrame,
+    customers: DataFrame,
+    merchants: DataFrame,
+    events: DataFrame,
+    offer_counts: DataFrame,
+    redemptions: DataFrame,
+    *,
+    as_of: date,
+    marketing: MarketingSettings,
+    settings: OfferSettings,
+    priors: Priors,
+    fees: FeeSettings,
+    seed: int,
+) -> tuple[DataFrame, DataFrame]:
+    """customer_salience and campaign_salience. Customers x campaigns exists only block by block."""
+    spark = campaigns.sparkSession
+    sales = marketable(purchases, customers, merchants, marketing)
+    listed, visits = with_merchants(reported(campaigns, as_of), catalogue, sales)
+    if listed.empty:
+        return no_rows(spark, tables.CUSTOMER_SALIENCE), no_rows(spark, tables.CAMPAIGN_SALIENCE)
+    events = events.where(F.col("date") >= listed["start_date"].min() - 31 * DAY)
+    blocks = customer_blocks(listed, profiles, segments, likelihoods, visits, events)
+    listed = with_audiences(Targeting(listed, settings, seed), blocks, as_of)
+
+    funnels = progress.histories(listed, offer_counts, events, redemptions, as_of)
+    standings = [
+        progress.standing(
+            row,
+            progress.terms(row, as_of, settings.holdout, fees),
+            funnels[row["campaign_id"]],
+            priors,
+            as_of,
+        )
+        for _, row in listed.iterrows()
+    ]
+    listed = listed.drop(columns="status").join(pd.DataFrame(standings))
+    for row in listed[listed["status"] == "unknown_merchant"].itertuples():
+        log.warning(
+            "Campaign %s is left out: %s (%s).", row.campaign_id, row.reason, row.merchant_id
+        )
+
+    live = listed[listed["status"].isin(["active", "capped"])].reset_index(drop=True)
+    matcher = Matcher(Targeting(live, settings, seed), newest_model(models)[0], as_of)
+    return (
+        scored(matcher, blocks) if len(live) else no_rows(spark, tables.CUSTOMER_SALIENCE),
+        local_frame(spark, listed, tables.CAMPAIGN_SALIENCE.ddl(listed.columns)),
+    )
+
+
+def reported(campaigns: DataFrame, as_of: date) -> DataFrame:
+    return campaigns.where(F.col("end_date") >= as_of - REPORTED_DAYS * DAY)
+
+
+def with_merchants(
+    campaigns: DataFrame, catalogue: DataFrame, sales: DataFrame
+) -> tuple[pd.DataFrame, DataFrame]:
+    """The campaigns with their merchants' facts; and each customer's business with those merchants."""
+    shops = catalogue.select(
+        "merchant_id", "category", "latitude", "longitude", "online", F.lit(True).alias("is_known")
+    )
+    listed = to_pandas(
+        campaigns.drop("extras").join(shops, "merchant_id", how="left"), dates_as_objects=True
+    )
+    theirs = sales.where(F.col("merchant_id").isin(list(listed["merchant_id"])))
+    theirs = theirs.select("customer_id", "merchant_id", "amount").cache()
+    visits = theirs.groupBy("customer_id", "merchant_id").agg(
+        F.count("*").alias("purchases"), F.sum("amount").cast("double").alias("spend")
+    )
+    tops = visits.groupBy("merchant_id").agg(
+        F.max("purchases").alias("top_purchases"), F.max("spend").alias("top_spend")
+    )
+    medians = theirs.groupBy("merchant_id").agg(F.median("amount").alias("median_amount"))
+    facts = to_pandas(tops.join(medians, "merchant_id", how="inner"))
+    listed = listed.assign(is_known=listed["is_known"].eq(True)).merge(
+        facts, on="merchant_id", how="left"
+    )
+    return listed.sort_values("campaign_id", ignore_index=True), visits
+
+
+def customer_blocks(
+    campaigns: pd.DataFrame,
+    profiles: DataFrame,
+    segments: DataFrame,
+    likelihoods: DataFrame,
+    visits: DataFrame,
+    events: DataFrame,
+) -> Blocks:
+    relevant = F.col("category").isin(list(campaigns["category"].dropna().unique()))
+    return Blocks.by(
+        "customer_id",
+        profiles=profiles.drop("as_of"),
+        segments=segments.where(relevant).drop("as_of"),
+        likelihoods=likelihoods.where(relevant).select("customer_id", "category", "likelihood"),
+        visits=visits,
+        acceptances=events.where(F.col("type") == "acceptance").select(
+            "customer_id", "campaign_id"
+        ),
+    ).cache()
+
+
+def with_audiences(targeting: Targeting, blocks: Blocks, as_of: date) -> pd.DataFrame:
+    """The campaigns, with audience_size and that audience's past `visits` to the merchant."""
+    counts = blocks.map(Matcher(targeting, LikelihoodModel(), as_of).audiences, matching.AUDIENCES)
+    totals = (
+        to_pandas(counts).groupby("campaign").sum().reindex(targeting.campaigns.index, fill_value=0)
+    )
+    known = targeting.campaigns["is_known"]
+    return targeting.campaigns.assign(
+        audience_size=totals["members"] * known, visits=totals["visits"]
+    )
+
+
+def scored(matcher: Matcher, blocks: Blocks) -> DataFrame:
+    """A campaign with a quota is servable to that many customers, so no night can pass it."""
+    live = matcher.targeting.campaigns
+    quotas = (
+        live["quota"]
+        .astype(float)
+        .where(lambda quota: quota < live["audience_size"], np.inf)
+        .to_numpy()
+    )
+    cutoffs = np.where(quotas == 0, 0, np.inf)
+    if ((quotas > 0) & (quotas < np.inf)).any():
+        claims = blocks.map(partial(matcher.claims, quotas), matching.CLAIMS)
+        place = F.row_number().over(Window.partitionBy("campaign").orderBy("priority"))
+        first_refused = F.col("place") == F.lit(quotas.tolist())[F.col("campaign")] + 1
+        for row in claims.withColumn("place", place).where(first_refused).collect():
+            cutoffs[row.campaign] = min(cutoffs[row.campaign], row.priority)
+    return blocks.map(
+        partial(matcher.scores, cutoffs),
+        tables.CUSTOMER_SALIENCE.ddl(tables.CUSTOMER_SALIENCE.columns),
+    )

@@ -1,0 +1,136 @@
+"""The commands that compute from the warehouse, and leave its results as they are."""
+
+import re
+from datetime import date
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from spendgraph import pipeline, tables
+from spendgraph.campaigns.preview import preview as describe_campaign
+from spendgraph.credit import decisions
+from spendgraph.credit import evaluation as credit
+from spendgraph.customers import evaluation as likelihood
+from spendgraph.customers.consent import marketable
+from spendgraph.customers.likelihood import examples
+from spendgraph.declare import Read
+from spendgraph.errors import UserError, writing_to
+from spendgraph.frames import spread
+from spendgraph.merchants import study
+from spendgraph.recommend import evaluation as recommender
+from spendgraph.recommend import weekly
+from spendgraph.recommend.als import als_factors
+from spendgraph.runtime import night as nights
+from spendgraph.runtime import secret
+from spendgraph.runtime.warehouse import open_warehouse
+from spendgraph.settings import Settings
+
+_JOBS = {
+    "performance": "merchant_performance",
+    "likelihood": "likelihood_model",
+    "recommender": "recommendations",
+    "credit": "merchant_credit",
+}
+
+
+def _inputs(
+    settings: Settings, job_name: str, night: date | None, **more: Read
+) -> tuple[dict[str, DataFrame], date]:
+    """What a job would read, and for which as_of. Anything that is missing is built first."""
+    warehouse, jobs = open_warehouse(settings), pipeline.jobs(settings)
+    night = night or warehouse.ledger.published_night(None)
+    with nights.writing(warehouse, jobs) as runner:
+        (job,) = runner.plan.named([job_name])
+        if reason := runner.plan.skipped.get(job):
+            raise UserError(f"{job.name} is not configured. {reason}")
+        as_of = job.cadence.as_of(night)
+        nights.prepare(runner, job, night)
+        return runner.inputs(job.reads | more, [as_of], tag=False), as_of
+
+
+def evaluate(settings: Settings, model: str, night: date | None, out: Path | None) -> None:
+    more = {"purchases": tables.PURCHASES.trailing(months=12)} if model == "performance" else {}
+    inputs, as_of = _inputs(settings, _JOBS[model], night, **more)
+    print(f"Comparing {model} models as of {as_of}. This can take some minutes.")
+    results, figures = _compare(model, inputs, as_of, settings)
+    for title, table in results.items():
+        print(f"\n{title}\n{_text(table)}")
+    if out:
+        with writing_to(out / "tables"):
+            for title, table in results.items():
+                _inert(table).to_csv(out / f"{_slug(title)}.csv", index=False)
+            for title, figure in figures.items():
+                figure.savefig(out / f"{_slug(title)}.png", dpi=120)
+        print(f"\nSaved in {out}")
+    elif figures:
+        print(f"\nWith --out DIR, these plots are saved too: {'; '.join(figures)}.")
+
+
+def _compare(
+    model: str, inputs: dict[str, DataFrame], as_of: date, s: Settings
+) -> tuple[dict[str, pd.DataFrame], dict[str, Any]]:
+    spark = next(iter(inputs.values())).sparkSession
+    if model == "performance":
+        inputs["purchases"] = inputs["purchases"].withColumn("as_of", F.lit(as_of))
+        return study.study(**inputs, settings=s)
+    if model == "credit":
+        matured = decisions.for_training(decisions.evidence(**inputs, as_of=as_of)[0])
+        return credit.compare(*matured, s.credit, s.seed, partial(spread, spark)), {}
+    if model == "likelihood":
+        sales = marketable(**inputs, settings=s.marketing)
+        options = s.likelihood.model_copy(update={"demographics": "customers" in s.sources})
+        rows, _ = examples(sales, inputs["customers"], inputs["merchants"], as_of, options, s.seed)
+        return likelihood.compare(spark, rows, options, s.seed), {}
+    seen = weekly.marketing_view(**inputs, marketing=s.marketing)
+    sample = weekly.training_sample(*seen, s.recommend.max_training_customers, s.seed)
+    rivals = {"Spark ALS": partial(als_factors, spark, s.seed)}
+    return recommender.compare(*sample, as_of, s.recommend, s.seed, dict(rivals)), {}
+
+
+def _text(table: pd.DataFrame) -> str:
+    return table.to_string(index=False, float_format="{:.4g}".format, na_rep="")
+
+
+def _slug(title: str) -> str:
+    return "-".join(re.findall(r"[a-z0-9]+", title.lower()))[:80]
+
+
+def _inert(table: pd.DataFrame) -> pd.DataFrame:
+    """A spreadsheet would run a category or an indicator whose name begins like a formula."""
+    return table.replace(r"^([=+@\t\r-])", r"'\1", regex=True)
+
+
+def preview(settings: Settings, campaign: str) -> None:
+    inputs, as_of = _inputs(settings, "salience", None)
+    chosen = inputs["campaigns"].where(
+        (F.col("campaign_id") == campaign) & (F.col("status") != "withdrawn")
+    )
+    if chosen.isEmpty():
+        raise UserError(
+            f"No good campaign has the id {campaign}. To see why, run: spendgraph check"
+        )
+    print(*describe_campaign(chosen, inputs, as_of, settings), sep="\n")
+
+
+def export_embeddings(settings: Settings, night: date | None, out: Path) -> None:
+    inputs, as_of = _inputs(settings, "merchant_performance", night)
+    key = secret.read_key(settings, open_warehouse(settings).ledger).encode()
+    export, earlier = study.export(**inputs, as_of=as_of, key=key, settings=settings)
+    with writing_to(out):
+        save = export.vectors.to_csv if out.suffix.lower() == ".csv" else export.vectors.to_parquet
+        save(out, index=False)
+    print(
+        f"\nWhat the vectors of {as_of} reveal, before and after their defence ({export.defence or 'none needed'})"
+    )
+    print(_text(export.report))
+    if earlier:
+        print(
+            f"\nThe same 6 months earlier, whose performance labels are now known\n{_text(earlier.report)}"
+        )
+    print(
+        f"\nWrote {len(export.vectors):,} vectors to {out}. The pseudonyms are keyed by {settings.key_file}."
+    )

@@ -1,0 +1,62 @@
+"""The commands that write the warehouse."""
+
+from datetime import date, datetime
+from zoneinfo import ZoneInfo
+
+from spendgraph import pipeline
+from spendgraph.cadence import describe_dates
+from spendgraph.errors import UserError
+from spendgraph.runtime import erasure
+from spendgraph.runtime import night as nights
+from spendgraph.runtime.plan import Plan
+from spendgraph.runtime.warehouse import open_warehouse
+from spendgraph.settings import Settings
+
+
+def _refuse_future(day: date, settings: Settings) -> None:
+    """A mistyped year would otherwise seal every night's offers until then."""
+    if day > (today := datetime.now(ZoneInfo(settings.timezone)).date()):
+        raise UserError(f"{day} hasn't come yet: today is {today} in {settings.timezone}.")
+
+
+def run(
+    settings: Settings,
+    night: date,
+    names: list[str],
+    accept_feed: bool = False,
+    reissue: bool = False,
+) -> None:
+    _refuse_future(night, settings)
+    jobs = pipeline.jobs(settings)
+    nights.run(
+        open_warehouse(settings), jobs, night, names, accept_feed=accept_feed, reissue=reissue
+    )
+    if not names or "publish" in names:
+        print(f"Published {night} in {settings.warehouse}")
+
+
+def backfill(
+    settings: Settings, first: date, last: date, names: list[str], accept_feed: bool, dry_run: bool
+) -> None:
+    _refuse_future(last, settings)
+    if first > last:
+        raise UserError(f"--from {first} is after --to {last}.")
+    warehouse, jobs = open_warehouse(settings), pipeline.jobs(settings)
+    if not dry_run:
+        nights.backfill(warehouse, jobs, first, last, names, accept_feed=accept_feed)
+        print(f"Backfilled {first} to {last} in {settings.warehouse}")
+        return
+    plan = Plan(jobs, settings, warehouse.ledger)
+    for job, dates in plan.backfill(plan.named(names) or plan.jobs, first, last, plan.ledger.tick):
+        if dates:
+            print(f"{job.name}: {describe_dates(dates)}")
+            for table in job.writes:  # only in memory, so that its dependants show too
+                plan.ledger.touch(table.name, dates)
+    print("Nothing was changed. Files that are not ingested yet may add dates.")
+
+
+def erase(settings: Settings, customer: list[str]) -> None:
+    erasure.erase(open_warehouse(settings), pipeline.jobs(settings), [c.strip() for c in customer])
+    print(
+        f"Erased. Keep {settings.key_file} safe: it is what keeps them out. Landing files are yours to clean."
+    )

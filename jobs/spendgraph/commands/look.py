@@ -1,0 +1,29 @@
+"""The commands that only read what is published."""
+
+from datetime import date
+from pathlib import Path
+
+from spendgraph.errors import writing_to
+from spendgraph.runtime.reader import Published
+from spendgraph.settings import Settings
+
+
+def status(settings: Settings) -> None:
+    from spendgraph.report.status import status
+
+    print(*status(Published(settings)), sep="\n")
+
+
+def explain(settings: Settings, customer: str, night: date | None) -> None:
+    from spendgraph.report.explain import explain
+
+    print(*explain(Published(settings, night), customer.strip()), sep="\n")
+
+
+def report(settings: Settings, night: date | None, out: Path) -> None:
+    from spendgraph.report.page import render
+
+    page = render(Published(settings, night))
+    with writing_to(out):
+        out.write_text(page, encoding="utf-8")
+    print(f"The report is at {out.resolve()}")

@@ -1,0 +1,28 @@
+"""The merchants that marketing may know of."""
+
+import pandas as pd
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from spendgraph import tables
+from spendgraph.customers.consent import is_sensitive
+from spendgraph.frames import to_pandas
+from spendgraph.merchants.identity import identities, located
+from spendgraph.settings import MarketingSettings
+
+
+def catalogue(
+    sales: DataFrame, merchants: DataFrame, postal_codes: DataFrame, settings: MarketingSettings
+) -> pd.DataFrame:
+    """The merchants of these marketable sales, and those of the source that have none yet."""
+    known = located(merchants.where(~is_sensitive(settings)), postal_codes)
+    trading = identities(sales, known, ["merchant_id"])
+    columns = list(tables.MERCHANT_CATALOGUE.columns)
+    waiting = known.withColumns({"purchases": F.lit(0)})
+    rows = to_pandas(trading.unionByName(waiting, allowMissingColumns=True).select(columns))
+    rows = rows.sort_values(["merchant_id", "purchases"]).drop_duplicates(
+        "merchant_id", keep="last"
+    )
+    rows["online"] = rows["online"].eq(True)
+    rows.loc[rows["online"], ["latitude", "longitude"]] = float("nan")
+    return rows.reset_index(drop=True)

@@ -1,0 +1,101 @@
+"""The likelihood tables of Torrens and Tabakovic (section 5.6), out of time."""
+
+from collections.abc import Iterator
+from itertools import combinations
+
+import numpy as np
+import pandas as pd
+from pyspark.sql import SparkSession
+from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from spendgraph import metrics
+from spendgraph.customers import likelihood
+from spendgraph.customers.model import DEMOGRAPHICS, LikelihoodModel
+from spendgraph.errors import NotEnoughData
+from spendgraph.kernels.habits import MONTH_DAYS, PAPER_FEATURES
+from spendgraph.settings import LikelihoodSettings
+
+THRESHOLDS = (0.5, 0.6, 0.7)
+OURS = "forest: habits"
+
+
+def compare(
+    spark: SparkSession, rows: pd.DataFrame, settings: LikelihoodSettings, seed: int
+) -> dict[str, pd.DataFrame]:
+    """Every model learns from the earlier cut-offs of `rows`, and is judged on the latest."""
+    judged, earlier = likelihood.split(rows, settings, seed)
+    if judged.empty:
+        raise NotEnoughData(likelihood.SHORTAGE)
+    bought = (judged["wait"] <= MONTH_DAYS).to_numpy()
+    chances = pd.DataFrame(
+        dict(_candidates(spark, earlier, judged, settings, seed)), judged.index
+    ).clip(0, 1)
+    models = pd.DataFrame({name: _figures(bought, chances[name].to_numpy()) for name in chances}).T
+    models.insert(1, "gain", 1 - models["rmse"] / models["rmse"]["baseline"])
+
+    errors = chances[["baseline", OURS]].sub(bought, axis=0) ** 2
+    groups = errors.groupby(judged["category"], observed=True)
+    categories = np.sqrt(groups.mean()).assign(
+        buyers=pd.Series(bought, judged.index).groupby(judged["category"], observed=True).sum()
+    )
+    categories["gain"] = 1 - categories[OURS] / categories["baseline"].replace(0, np.nan)
+    return {
+        f"A purchase in the last {MONTH_DAYS} days, for {len(judged):,} customer-category pairs": (
+            models.rename_axis("model").reset_index()
+        ),
+        "RMSE by category": categories.nlargest(20, "buyers").reset_index(),
+    }
+
+
+def _candidates(
+    spark: SparkSession,
+    earlier: pd.DataFrame,
+    judged: pd.DataFrame,
+    settings: LikelihoodSettings,
+    seed: int,
+) -> Iterator[tuple[str, np.ndarray]]:
+    yield "baseline", judged["months"].to_numpy(float)
+
+    def scaled(rows: pd.DataFrame, names: list[str]) -> pd.DataFrame:
+        """As in the paper, the regressions take the logarithms of counts and amounts."""
+        return (
+            rows[names]
+            .astype(float)
+            .assign(**{n: np.log1p(rows[n]) for n in names if n in PAPER_FEATURES[1:]})
+        )
+
+    bought = earlier["wait"] <= MONTH_DAYS
+    people = [name for name in DEMOGRAPHICS if name in earlier and earlier[name].nunique() > 1]
+    variants = {" + ".join(v): list(v) for n in (1, 2, 3) for v in combinations(PAPER_FEATURES, n)}
+    if people:
+        variants["all three + demographics"] = [*PAPER_FEATURES, *people]
+    for variant, names in variants.items():
+        known, new = scaled(earlier, names), scaled(judged, names)
+        yield f"linear: {variant}", LinearRegression().fit(known, bought).predict(new)
+        if bought.nunique() == 2:
+            logistic = make_pipeline(StandardScaler(), LogisticRegression()).fit(known, bought)
+            yield f"logistic: {variant}", logistic.predict_proba(new)[:, 1]
+
+    habits = likelihood.feature_names(earlier, settings.model_copy(update={"features": "habits"}))
+    one_tree = settings.model_copy(
+        update={"trees": 1}
+    )  # Spark then neither bags nor hides features
+    for label, names, options in (
+        ("tree: all three", list(PAPER_FEATURES), one_tree),
+        ("forest: all three", list(PAPER_FEATURES), settings),
+        (OURS, [name for name in habits if name not in DEMOGRAPHICS], settings),
+    ):
+        for suffix, more in [("", []), *[(" + demographics", people)] * bool(people)]:
+            forest = likelihood.fit(spark, earlier, names + more, options, seed)
+            yield label + suffix, LikelihoodModel(forest=forest).predict(judged)
+
+
+def _figures(bought: np.ndarray, chance: np.ndarray) -> dict[str, float]:
+    figures = {"rmse": metrics.rmse(bought, chance)}
+    for threshold in THRESHOLDS:
+        said = chance >= threshold
+        figures[f"precision@{threshold}"] = bought[said].mean() if said.any() else np.nan
+        figures[f"recall@{threshold}"] = said[bought].mean() if bought.any() else np.nan
+    return figures

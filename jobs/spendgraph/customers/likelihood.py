@@ -1,0 +1,202 @@
+"""Training the purchase-likelihood forest (Torrens and Tabakovic, section 5)."""
+
+import logging
+from datetime import date
+
+import numpy as np
+import pandas as pd
+from pyspark.sql import DataFrame, SparkSession
+from sklearn.isotonic import IsotonicRegression
+
+from spendgraph import metrics, tables
+from spendgraph.customers.consent import marketable, sampled
+from spendgraph.customers.model import DEMOGRAPHICS, KNOTS, TRAITS, LikelihoodModel
+from spendgraph.customers.profiles import cents, days_ago
+from spendgraph.frames import local_frame, to_pandas
+from spendgraph.kernels import habits
+from spendgraph.kernels.forest import Forest
+from spendgraph.kernels.groups import distinct
+from spendgraph.kernels.habits import HISTORY_DAYS, MONTH_DAYS
+from spendgraph.merchants.identity import identities
+from spendgraph.settings import LikelihoodSettings, MarketingSettings
+from spendgraph.training import fit_forest
+
+log = logging.getLogger(__name__)
+
+CUTOFFS_DAYS_AGO = range(MONTH_DAYS, HISTORY_DAYS, MONTH_DAYS)
+WINDOW_DAYS = CUTOFFS_DAYS_AGO[-1] + HISTORY_DAYS
+HORIZONS_DAYS = (1, 3, 7, 14, 45, 60, 90, 180, 360)
+_MIN_HISTORY_DAYS = 2 * MONTH_DAYS
+SHORTAGE = (
+    f"The likelihood forest needs {_MIN_HISTORY_DAYS + 2 * MONTH_DAYS} days of history, and "
+    f"{metrics.MIN_JUDGED_ROWS} customer-category pairs to be judged on."
+)
+
+
+def examples(
+    sales: DataFrame,
+    customers: DataFrame,
+    merchants: DataFrame,
+    as_of: date,
+    settings: LikelihoodSettings,
+    seed: int,
+) -> tuple[pd.DataFrame, LikelihoodModel]:
+    """Features at past cut-offs for a sample of customers, and an untrained model to match.
+
+    Beside the features are `cutoff` (days ago), `category`, and `wait`: days to the next purchase.
+    """
+    sales = sampled(sales, settings.max_training_customers, seed)
+    sales = sales.select("customer_id", "merchant_id", "date", "amount", "mcc", "category").cache()
+    kinds = identities(sales, merchants, ["merchant_id"]).select("merchant_id", "category").dropna()
+    rows = sales.drop("category").join(kinds, "merchant_id", how="inner")
+    bought = to_pandas(rows.select("customer_id", "category", days_ago(as_of), cents()))
+    customer, ids = pd.factorize(bought["customer_id"], sort=True)
+    category, names = pd.factorize(bought["category"], sort=True)
+    history = habits.Purchases(customer, category, *bought[["days_ago", "cents"]].to_numpy(int).T)
+
+    # Popularity is a feature, so it too must not have seen the month that judges the forest.
+    past = history.as_of(MONTH_DAYS)
+    shopping_day = past.customer * HISTORY_DAYS + past.days_ago
+    visits = np.bincount(
+        distinct(shopping_day * len(names) + past.category) % max(len(names), 1),
+        minlength=len(names),
+    )
+    popularity = visits / max(len(distinct(shopping_day)), 1)
+    model = LikelihoodModel(popularity=dict(zip(names, popularity, strict=True)))
+    people = pd.DataFrame()
+    if settings.demographics:
+        theirs = customers.join(sales, "customer_id", how="semi").select(
+            "customer_id", *DEMOGRAPHICS
+        )
+        people = to_pandas(theirs).set_index("customer_id").reindex(ids)
+        model.levels = {trait: sorted(people[trait].dropna().unique()) for trait in TRAITS}
+
+    span = int(history.days_ago.max(initial=0)) + 1
+    cutoffs = [ago for ago in CUTOFFS_DAYS_AGO if span - ago >= _MIN_HISTORY_DAYS]
+    is_open = habits.commonest(popularity, settings.open_categories)
+    frames = []
+    for ago in cutoffs:
+        found = habits.habits(history.as_of(ago), popularity, is_open, span - ago)
+        frame = pd.DataFrame(model.features(found, people), dtype=np.float32).assign(
+            cutoff=ago,
+            category=pd.Categorical.from_codes(found.category, names),
+            wait=habits.days_to_next(history, ago, found, len(names)),
+        )
+        frames.append(frame)
+    return pd.concat(frames, ignore_index=True) if frames else pd.DataFrame({"cutoff": []}), model
+
+
+def feature_names(rows: pd.DataFrame, settings: LikelihoodSettings) -> list[str]:
+    names = [column for column in rows.columns if column not in ("cutoff", "category", "wait")]
+    paper = (*habits.PAPER_FEATURES, *DEMOGRAPHICS)
+    return [name for name in names if settings.features == "habits" or name in paper]
+
+
+def fit(
+    spark: SparkSession,
+    rows: pd.DataFrame,
+    names: list[str],
+    settings: LikelihoodSettings,
+    seed: int,
+) -> Forest:
+    """A regression forest on 0 and 1, whose leaves are therefore frequencies."""
+    return fit_forest(
+        spark,
+        rows[names],
+        (rows["wait"] <= MONTH_DAYS).to_numpy(),
+        numTrees=settings.trees,
+        maxDepth=settings.max_depth,
+        minInstancesPerNode=50,
+        seed=seed,
+    )
+
+
+def _at_most(rows: pd.DataFrame, limit: int, seed: int) -> pd.DataFrame:
+    return rows.sample(limit, random_state=seed).sort_index() if len(rows) > limit else rows
+
+
+def split(
+    rows: pd.DataFrame, settings: LikelihoodSettings, seed: int
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The latest cut-off, and a sample of the earlier ones. With too few of either, no rows."""
+    judged, earlier = rows[rows["cutoff"] == MONTH_DAYS], rows[rows["cutoff"] > MONTH_DAYS]
+    if min(len(judged), len(earlier)) < metrics.MIN_JUDGED_ROWS:
+        return judged[:0], earlier[:0]
+    return judged, _at_most(earlier, settings.max_training_rows, seed)
+
+
+def train(
+    purchases: DataFrame,
+    customers: DataFrame,
+    merchants: DataFrame,
+    *,
+    as_of: date,
+    marketing: MarketingSettings,
+    settings: LikelihoodSettings,
+    seed: int,
+) -> tuple[DataFrame, DataFrame]:
+    """The model and its metrics. It learns from earlier cut-offs, and is judged on the latest."""
+    spark = purchases.sparkSession
+    sales = marketable(purchases, customers, merchants, marketing)
+    rows, model = examples(sales, customers, merchants, as_of, settings, seed)
+    judged, earlier = split(rows, settings, seed)
+    measured: list[tuple] = []
+    if judged.empty:
+        log.info("The baseline serves. %s", SHORTAGE)
+    else:
+        model.forest = fit(spark, earlier, feature_names(rows, settings), settings, seed)
+        measured = _judge(model, judged) + metrics.importances(model.forest, len(earlier))
+        *_, forest_rmse, baseline_rmse, _ = measured[0]
+        if forest_rmse >= baseline_rmse:
+            log.info(
+                "The baseline serves: RMSE %.4f, to the forest's %.4f.", baseline_rmse, forest_rmse
+            )
+            model.forest = None
+        model.curves = _horizon_curves(model, _at_most(rows, 2 * settings.max_training_rows, seed))
+    stored = [(model.name, model.model_dump_json())]
+    return (
+        local_frame(spark, stored, tables.LIKELIHOOD_MODELS.ddl(["model", "body"])),
+        local_frame(spark, measured, metrics.METRICS),
+    )
+
+
+def _judge(model: LikelihoodModel, rows: pd.DataFrame) -> list[tuple]:
+    bought = (rows["wait"] <= MONTH_DAYS).to_numpy()
+    chance, baseline = model.predict(rows), rows["months"].to_numpy(float)
+    buyers = (rows["purchases"] > 0).to_numpy()
+    segments = {"all": np.ones_like(buyers), "past buyers": buyers}
+    return [
+        (
+            "forest",
+            name,
+            segment,
+            measure(bought[at], chance[at]),
+            measure(bought[at], baseline[at]),
+            int(at.sum()),
+        )
+        for name, measure in (
+            ("rmse", metrics.rmse),
+            ("calibration_error", metrics.calibration_error),
+        )
+        for segment, at in segments.items()
+    ] + metrics.calibration("forest", bought, chance)
+
+
+def _horizon_curves(model: LikelihoodModel, rows: pd.DataFrame) -> dict[int, list[float]]:
+    """How often a purchase came within each horizon, given the 30-day likelihood.
+
+    Compounding the 30-day figure would overstate it: those who haven't bought yet are the less
+    likely to.
+    """
+    chance = model.predict(rows).round(3)
+    curves = {MONTH_DAYS: KNOTS}
+    for days in HORIZONS_DAYS:
+        matured = (rows["cutoff"] >= days).to_numpy()
+        if matured.sum() >= metrics.MIN_JUDGED_ROWS:
+            fitted = IsotonicRegression(out_of_bounds="clip")
+            curve = fitted.fit(chance[matured], rows["wait"][matured] <= days).predict(KNOTS)
+            shorter = curves[max(known for known in curves if known < days)] if days > 1 else 0
+            curves[days] = np.maximum(curve, shorter)
+            if days < MONTH_DAYS:
+                curves[days] = np.minimum(curves[days], KNOTS)
+    return {days: curve.tolist() for days, curve in curves.items()}

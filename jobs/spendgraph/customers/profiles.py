@@ -1,0 +1,149 @@
+"""Tonight's picture of each customer: segments, purchase likelihood and whereabouts."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import date
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+
+from spendgraph import tables
+from spendgraph.customers.catalogue import catalogue
+from spendgraph.customers.consent import consenting, marketable
+from spendgraph.customers.model import DEMOGRAPHICS, LikelihoodModel
+from spendgraph.customers.segments import with_tiers
+from spendgraph.frames import Blocks, local_frame
+from spendgraph.kernels import habits
+from spendgraph.kernels.groups import median_by
+from spendgraph.merchants.identity import located
+from spendgraph.settings import MarketingSettings
+
+_ROWS = (
+    "customer_id string, category string, likelihood double, purchases long, spend double,"
+    " median_amount double, shopping_latitude double, shopping_longitude double"
+)
+
+
+def profiles(
+    purchases: DataFrame,
+    customers: DataFrame,
+    merchants: DataFrame,
+    postal_codes: DataFrame,
+    models: DataFrame,
+    *,
+    as_of: date,
+    marketing: MarketingSettings,
+    open_categories: int,
+    tier_scale: str,
+) -> tuple[DataFrame, DataFrame, DataFrame, DataFrame]:
+    """purchase_likelihood, customer_segments, customer_profiles and merchant_catalogue."""
+    spark = purchases.sparkSession
+    sales = marketable(purchases, customers, merchants, marketing)
+    shops = catalogue(sales, merchants, postal_codes, marketing)
+    model, trained_on = newest_model(models)
+
+    numbers = local_frame(spark, shops.assign(shop=shops.index), "merchant_id string, shop int")
+    numbered = sales.join(F.broadcast(numbers), "merchant_id", how="inner")
+    frames = {"sales": numbered.select("customer_id", "shop", days_ago(as_of), cents())}
+    if model.levels:
+        frames["people"] = customers.select("customer_id", *DEMOGRAPHICS)
+    profiler = Profiler.of(shops, model, as_of, open_categories)
+    rows = Blocks.by("customer_id", **frames).map(profiler, _ROWS).cache()
+
+    pairs = rows.where(F.col("category").isNotNull())
+    homes = located(consenting(customers, customers, marketing), postal_codes).select(
+        "customer_id",
+        F.col("latitude").alias("home_latitude"),
+        F.col("longitude").alias("home_longitude"),
+    )
+    return (
+        pairs.withColumns({"model": F.lit(model.name), "model_as_of": F.lit(trained_on)}),
+        with_tiers(pairs.where(F.col("purchases") > 0), logarithms=tier_scale == "log"),
+        rows.where(F.col("category").isNull()).join(homes, "customer_id", how="full"),
+        local_frame(spark, shops, tables.MERCHANT_CATALOGUE.ddl(shops.columns)),
+    )
+
+
+def days_ago(as_of: date) -> Column:
+    return F.datediff(F.lit(as_of), "date").cast("smallint").alias("days_ago")
+
+
+def cents() -> Column:
+    return (F.col("amount") * 100).cast("long").alias("cents")
+
+
+def newest_model(models: DataFrame) -> tuple[LikelihoodModel, date | None]:
+    """The model in a row of likelihood_models, and its date. With no row, the baseline."""
+    for row in models.collect():
+        return LikelihoodModel.model_validate_json(row.body), row.as_of
+    return LikelihoodModel(), None
+
+
+@dataclass(frozen=True)
+class Profiler:
+    """The kernel. For a block of customers it gives their categories' rows, then one row each."""
+
+    model: LikelihoodModel
+    categories: list[str]
+    is_open: np.ndarray
+    observed_days: int
+    category_of_shop: np.ndarray
+    place_of_shop: np.ndarray
+
+    @classmethod
+    def of(
+        cls, shops: pd.DataFrame, model: LikelihoodModel, as_of: date, open_categories: int
+    ) -> "Profiler":
+        category, names = pd.factorize(shops["category"], sort=True)
+        trade = shops.groupby("category")["purchases"].sum().to_numpy()
+        first = shops["first_purchase"].min()
+        return cls(
+            model,
+            list(names),
+            habits.commonest(trade, open_categories) & (trade > 0),
+            1 if pd.isna(first) else (as_of - first.date()).days + 1,
+            category,
+            shops[["latitude", "longitude"]].to_numpy(float),
+        )
+
+    def __call__(self, sales: pa.Table, people: pa.Table | None = None) -> Iterator[pa.Table]:
+        coded = sales["customer_id"].combine_chunks().dictionary_encode()
+        ids, customer, shop = coded.dictionary, coded.indices.to_numpy(), sales["shop"].to_numpy()
+        yield self._whereabouts(ids, customer, shop)
+
+        columns = (
+            customer,
+            self.category_of_shop[shop],
+            *(sales[c].to_numpy() for c in ("days_ago", "cents")),
+        )
+        history = habits.Purchases(*(column[columns[1] >= 0] for column in columns))
+        popularity = np.array([self.model.popularity.get(name, 0) for name in self.categories])
+        found = habits.habits(history, popularity, self.is_open, self.observed_days)
+        traits = pd.DataFrame()
+        if people is not None:
+            traits = people.to_pandas().set_index("customer_id").reindex(ids.to_pylist())
+        row, rows = found.row_of_purchase, len(found.customer)
+        yield pa.table(
+            {
+                "customer_id": ids.take(found.customer),
+                "category": pa.array(self.categories, pa.string()).take(found.category),
+                "likelihood": self.model.predict(self.model.features(found, traits)),
+                "purchases": np.bincount(row, minlength=rows),
+                "spend": np.bincount(row, history.cents, rows) / 100,
+                "median_amount": median_by(row, history.cents, rows) / 100,
+            }
+        )
+
+    def _whereabouts(self, ids: pa.Array, customer: np.ndarray, shop: np.ndarray) -> pa.Table:
+        """The median resists a holiday abroad, where the mean would land in the sea."""
+        placed = ~np.isnan(self.place_of_shop).any(axis=1)[shop]
+        columns = {"customer_id": ids}
+        for axis, name in enumerate(("shopping_latitude", "shopping_longitude")):
+            steps = np.rint((self.place_of_shop[shop[placed], axis] + 180) * 1e8).astype(np.int64)
+            columns[name] = pa.array(
+                median_by(customer[placed], steps, len(ids)) / 1e8 - 180, from_pandas=True
+            )
+        return pa.table(columns)

@@ -1,0 +1,120 @@
+"""The vocabulary of the two declarations, tables.py and pipeline.py."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from datetime import date
+from functools import partial
+from inspect import signature
+from typing import Any, NamedTuple
+
+from spendgraph.cadence import DAY, LONG_AGO, Cadence, month_end
+
+Span = tuple[date, date]
+
+
+class Window(NamedTuple):
+    """The days that a job for `as_of` may see."""
+
+    as_of: date
+    first: date
+    last: date
+
+
+class Column(NamedTuple):
+    type: str
+    comment: str
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """A Delta table. One with a cadence is keyed and partitioned by `as_of` as well."""
+
+    name: str
+    grain: str
+    columns: dict[str, Column]
+    cadence: Cadence | None = None
+    key: tuple[str, ...] = ()
+    rules: tuple[str, ...] = ()
+    """SQL conditions that no row may break."""
+    record: bool = False
+    """Once published, never rebuilt."""
+    money: bool = False
+    """An erased customer's rows stay, under a token."""
+
+    @property
+    def fields(self) -> dict[str, Column]:
+        as_of = {"as_of": Column("date", "The last business day included")} if self.cadence else {}
+        return as_of | self.columns
+
+    def ddl(self, among: Iterable[str] | None = None) -> str:
+        """Names and types, for Spark: of all its columns, or of those `among` these names."""
+        names = self.fields if among is None else [name for name in among if name in self.fields]
+        return ", ".join(f"{name} {self.fields[name].type}" for name in names)
+
+    @property
+    def partition(self) -> str | None:
+        return "as_of" if self.cadence else "month" if "month" in self.columns else None
+
+    def now(self) -> "Read":
+        """An undated table as it stands, or a derived one at the reading job's date."""
+        return Read(self, lambda as_of: [(as_of, as_of)] if self.cadence else [])
+
+    def trailing(self, *, days: int = 0, months: int = 0) -> "Read":
+        """The rows of so many days, or calendar months, ending at the job's date."""
+        if months:
+            return Read(self, lambda as_of: [(month_end(as_of, months) + DAY, as_of)])
+        return Read(self, lambda as_of: [(as_of - (days - 1) * DAY, as_of)])
+
+    def to_date(self) -> "Read":
+        return Read(self, lambda as_of: [(LONG_AGO, as_of)])
+
+    def earlier(self) -> "Read":
+        """What a record held before the job's date."""
+        return Read(self, lambda as_of: [(LONG_AGO, as_of - DAY)])
+
+    def months_ago(self, months: Iterable[int]) -> "Read":
+        """Month-end snapshots. Those that the history is too short for are left out."""
+        ages = list(months)
+        return Read(self, lambda as_of: [(month_end(as_of, age),) * 2 for age in ages])
+
+    def newest(self) -> "Read":
+        """The newest snapshot up to the job's date: how scoring finds its model."""
+        return Read(self, self.to_date().spans, newest=True)
+
+
+@dataclass(frozen=True)
+class Read:
+    """The dates of a table that a job may see. The runner cuts the table to them."""
+
+    table: Table
+    spans: Callable[[date], list[Span]]
+    newest: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    """A pure function, called with `reads` by keyword. It returns a frame for each of `writes`.
+
+    A function that takes `as_of` is called once for each date. One that doesn't builds many
+    dates in one pass: each row of its dated inputs carries the `as_of` that may see it.
+    """
+
+    name: str
+    function: partial[Any]
+    reads: dict[str, Read]
+    writes: tuple[Table, ...]
+    cadence: Cadence
+    needs: tuple[str, ...] = ()
+    """Sources without which the job is skipped."""
+    history_months: int = 0
+    """The history that a past snapshot must have behind it."""
+    model: str | None = None
+    """The model that the job trains. If training fails, the night goes on with the last one."""
+    dated: bool = field(init=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "dated", "as_of" in signature(self.function).parameters)
+
+    @property
+    def record(self) -> bool:
+        return self.writes[0].record

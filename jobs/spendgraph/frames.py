@@ -1,0 +1,148 @@
+"""Moving rows between Spark and array code.
+
+Spark shuffles row by row, which costs more than most kernels do. So rows bound for a kernel are
+packed where they lie into parcels of Arrow data, one for each hash bucket, and Spark shuffles the
+parcels. It merges buckets into blocks by size, so a kernel's result must not depend on which keys
+share a block.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial, reduce
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+from pyspark.sql.pandas.types import to_arrow_schema
+from pyspark.sql.types import StructType
+
+from spendgraph.declare import Table
+
+BUCKETS = 256
+PARCELS = "bucket int, name string, content binary"
+_BATCHES_PER_PARCEL = 10
+
+Kernel = Callable[..., Iterable[pa.Table]]
+
+
+def arrow_schema(columns: str) -> pa.Schema:
+    parsed = StructType.fromDDL(columns)
+    assert isinstance(parsed, StructType)
+    return to_arrow_schema(parsed, timezone="UTC")
+
+
+def fitted(rows: pa.Table, schema: pa.Schema) -> pa.Table:
+    """Exactly these columns and types. A column that is left out is null."""
+    given = dict(zip(rows.column_names, rows.columns, strict=True))
+    return pa.table(
+        [given.get(name, pa.nulls(len(rows))) for name in schema.names], schema.names
+    ).cast(schema)
+
+
+def arrow_frame(spark: SparkSession, parts: list[pa.Table], columns: str) -> DataFrame:
+    schema = arrow_schema(columns)
+    rows = pa.concat_tables([schema.empty_table(), *(fitted(part, schema) for part in parts)])
+    return spark.createDataFrame(rows.combine_chunks())
+
+
+def local_frame(
+    spark: SparkSession, rows: pd.DataFrame | Iterable[Any], columns: str | None = None
+) -> DataFrame:
+    """A frame of rows that the driver holds: pandas, or tuples or dicts with their columns."""
+    if columns is None:
+        return spark.createDataFrame(pa.Table.from_pandas(rows, preserve_index=False))
+    schema = arrow_schema(columns)
+    if isinstance(rows, pd.DataFrame):
+        return arrow_frame(
+            spark, [pa.Table.from_pandas(rows[schema.names])] * bool(len(rows)), columns
+        )
+    records = [r if isinstance(r, dict) else dict(zip(schema.names, r, strict=True)) for r in rows]
+    return spark.createDataFrame(pa.Table.from_pylist(records, schema))
+
+
+def no_rows(spark: SparkSession, table: Table) -> DataFrame:
+    """An empty frame that the optimiser knows to be empty."""
+    blanks = (F.lit(None).cast(column.type).alias(name) for name, column in table.fields.items())
+    return spark.range(1).limit(0).select(*blanks)
+
+
+def to_pandas(frame: DataFrame, dates_as_objects: bool = False, **options: Any) -> pd.DataFrame:
+    """Collect a frame, with dates as datetime64."""
+    return frame.toArrow().to_pandas(date_as_object=dates_as_objects, **options)
+
+
+def pack(name: str, rows: pa.Table, buckets: np.ndarray) -> pa.Table:
+    """Parcels of these rows, each holding one bucket's."""
+    order = np.argsort(buckets.astype(np.uint8), kind="stable")
+    ordered = rows.take(order).combine_chunks()
+    sizes = np.bincount(buckets)
+    filled, starts = np.flatnonzero(sizes), np.cumsum(sizes) - sizes
+    contents = []
+    for bucket in filled:
+        sink = pa.BufferOutputStream()
+        with pa.ipc.new_stream(sink, rows.schema) as writer:
+            writer.write(ordered.slice(starts[bucket], sizes[bucket]))
+        contents.append(sink.getvalue().to_pybytes())
+    return pa.table({"bucket": filled, "name": [name] * len(filled), "content": contents})
+
+
+def _pack_partition(name: str, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    while chunk := list(islice(batches, _BATCHES_PER_PARCEL)):
+        rows = pa.Table.from_batches(chunk)
+        parcels = pack(name, rows.drop_columns("bucket"), rows["bucket"].to_numpy())
+        schema = pa.schema({"bucket": pa.int32(), "name": pa.string(), "content": pa.binary()})
+        yield from parcels.cast(schema).to_batches()
+
+
+class Blocks:
+    """Several frames, regrouped so that one block has all the rows of a key."""
+
+    def __init__(self, parcels: DataFrame, schemas: dict[str, pa.Schema]) -> None:
+        self._parcels, self._schemas = parcels.repartition("bucket"), schemas
+
+    @classmethod
+    def by(cls, key: str, **frames: DataFrame) -> "Blocks":
+        bucket = F.pmod(F.xxhash64(key), F.lit(BUCKETS)).cast("smallint")
+        parcels = [
+            frame.withColumn("bucket", bucket).mapInArrow(partial(_pack_partition, name), PARCELS)
+            for name, frame in frames.items()
+        ]
+        schemas = {
+            name: to_arrow_schema(frame.schema, timezone="UTC") for name, frame in frames.items()
+        }
+        return cls(reduce(DataFrame.union, parcels), schemas)
+
+    def cache(self) -> "Blocks":
+        self._parcels.cache()
+        return self
+
+    def map(self, kernel: Kernel, columns: str) -> DataFrame:
+        """Call the kernel on each block, with an Arrow table by keyword for each frame."""
+        schemas, result = self._schemas, arrow_schema(columns)
+
+        def run(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+            parts = defaultdict(list)
+            for batch in batches:
+                for name, content in zip(batch["name"], batch["content"], strict=True):
+                    parts[name.as_py()].append(pa.ipc.open_stream(content.as_buffer()).read_all())
+            if not parts:
+                return
+            inputs = {
+                name: pa.concat_tables(parts.pop(name, [schema.empty_table()])).combine_chunks()
+                for name, schema in schemas.items()
+            }
+            for rows in kernel(**inputs):
+                yield from fitted(rows, result).to_batches(100_000)
+
+        return self._parcels.mapInArrow(run, columns)
+
+
+def spread(spark: SparkSession, function: Callable[[Any], Any], items: list[Any]) -> list[Any]:
+    """function(item) for each item, in order, computed on the executors."""
+    context = spark.sparkContext
+    tasks = max(1, min(len(items), 2 * context.defaultParallelism))
+    return context.parallelize(items, tasks).map(function).collect()

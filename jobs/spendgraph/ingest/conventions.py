@@ -1,0 +1,107 @@
+"""The choices that hold for a whole source: day or month first, decimal mark, currency."""
+
+from collections import Counter
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import pyarrow.compute as pc
+
+from spendgraph.errors import UserError
+from spendgraph.ingest.cells import Cells
+from spendgraph.ingest.sources import NUMERIC, SOURCES, TIMES
+from spendgraph.ingest.values import Reading
+from spendgraph.settings import Source
+
+
+@dataclass(frozen=True)
+class Conventions:
+    day_first: bool | None = None
+    decimal_comma: bool | None = None
+    currency: str | None = None
+
+    def __or__(self, other: "Conventions") -> "Conventions":
+        """These, with the gaps filled from the other."""
+        return replace(other, **{k: v for k, v in vars(self).items() if v is not None})
+
+
+def stated(source: Source, currency: str | None) -> Conventions:
+    """What the settings say."""
+    pattern = source.date_format or "y"
+    return Conventions(
+        None if pattern.startswith("y") else pattern.index("d") < pattern.index("M"),
+        source.decimal and source.decimal == ",",
+        currency and currency.upper(),
+    )
+
+
+@dataclass
+class Evidence:
+    votes: Counter[tuple[str, bool]] = field(default_factory=Counter)
+    """Cells that can be read only one way, by convention and side."""
+    doubts: dict[str, str] = field(default_factory=dict)
+    """For each convention, a row that can be read both ways."""
+    currencies: set[str] = field(default_factory=set)
+    units: set[str] = field(default_factory=set)
+
+    def __add__(self, other: "Evidence") -> "Evidence":
+        currencies, units = self.currencies | other.currencies, self.units | other.units
+        return Evidence(self.votes + other.votes, other.doubts | self.doubts, currencies, units)
+
+    def winner(self, convention: str) -> bool | None:
+        ayes, noes = self.votes[convention, True], self.votes[convention, False]
+        return None if ayes == noes else ayes > noes
+
+
+def gather(cells: Cells, readings: dict[str, Reading], name: str) -> Evidence:
+    evidence = Evidence()
+    for column, (_, value, other, unit, _) in readings.items():
+        kind = SOURCES[name].kind(column)
+        if kind in (*TIMES, *NUMERIC) and value is not other:
+            convention = "day_first" if kind in TIMES else "decimal_comma"
+            evidence.votes[convention, True] += pc.and_(
+                value.is_null(), other.is_valid()
+            ).true_count
+            evidence.votes[convention, False] += pc.and_(
+                value.is_valid(), other.is_null()
+            ).true_count
+            for at in np.flatnonzero(pc.not_equal(value, other).fill_null(False))[:1]:
+                evidence.doubts.setdefault(
+                    convention, f"{cells.file}, row {cells.rows[at]}: {column}"
+                )
+        if column == "currency":
+            evidence.currencies = {code.upper() for code in value.unique().drop_null().to_pylist()}
+        if column == "amount" and unit is not None:
+            evidence.units = set(unit.unique().drop_null().to_pylist())
+    return evidence
+
+
+def settle(
+    evidence: Evidence, name: str, fixed: Conventions, usual: Conventions, continues: bool
+) -> Conventions:
+    """The settings first, then what the rows show, then what was `usual`; doubt is an error.
+
+    Where the rows `continue` earlier deliveries, they don't outvote what those established.
+    """
+    shown = Conventions(
+        evidence.winner("day_first"),
+        evidence.winner("decimal_comma"),
+        min(evidence.currencies, default=None),
+    )
+    settled = fixed | usual | shown if continues else fixed | shown | usual
+    if settled.day_first is None and (doubt := evidence.doubts.get("day_first")):
+        raise UserError(
+            f"{doubt} could have the day or the month first, and no row settles it."
+            f'\nSet sources.{name}.date_format, to "dd/MM/yyyy" or "MM/dd/yyyy".'
+        )
+    if settled.decimal_comma is None and (doubt := evidence.doubts.get("decimal_comma")):
+        raise UserError(
+            f"{doubt} could have a decimal point or a decimal comma, and no row settles it."
+            f'\nSet sources.{name}.decimal: "." if 1,500 is fifteen hundred, or "," if 1.500 is.'
+        )
+    currencies = {*evidence.currencies, *filter(None, [settled.currency])} or evidence.units
+    if len(currencies) > 1 and not (fixed.currency and evidence.currencies):
+        raise UserError(
+            f"The transactions mix currencies ({', '.join(sorted(currencies)[:8])}), which can't be "
+            "summed.\nMap amount to the billed amount; or map currency, and set feed.currency to keep one."
+        )
+    return settled

@@ -1,0 +1,172 @@
+"""The five factors, and each customer's best campaigns (Torrens and Tabakovic, section 4.2)."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numba import njit
+
+from spendgraph.kernels.geo import EARTH_RADIUS_KM
+
+FACTORS = ("likelihood", "proximity", "activity", "loyalty", "fitness")
+SCORES = (*FACTORS, "user_salience", "salience")
+
+
+class Shoppers(NamedTuple):
+    """One row for each customer. NaN is unknown."""
+
+    home: np.ndarray  # unit vectors
+    shopping: np.ndarray
+    # One column for each of the campaigns' categories.
+    likelihood: np.ndarray
+    category_purchases: np.ndarray
+    category_spend: np.ndarray
+    median_amount: np.ndarray
+    frequency: np.ndarray  # 0 to 2; 3 for those who don't buy in it
+    spending: np.ndarray
+    # One column for each of the campaigns' merchants.
+    purchases: np.ndarray
+    spend: np.ndarray
+    # One column for each campaign.
+    accepted: np.ndarray
+
+
+class Campaigns(NamedTuple):
+    """One row for each campaign, in order of id."""
+
+    category: np.ndarray
+    merchant: np.ndarray
+    place: np.ndarray  # unit vectors
+    online: np.ndarray
+    top_purchases: np.ndarray  # of the merchant's most frequent customer
+    top_spend: np.ndarray  # of its highest spender
+    median_amount: np.ndarray
+    horizon_curve: np.ndarray  # likelihood in the days left, at even steps of sqrt(30-day one)
+    weights: np.ndarray  # of FACTORS
+    salience: np.ndarray
+    # The audience.
+    loyalties: np.ndarray  # which of LOYALTY_CLASSES are in it
+    frequencies: np.ndarray
+    spendings: np.ndarray
+    max_distance_km: np.ndarray
+
+
+class Parameters(NamedTuple):
+    loyal_share: float
+    shared_share: float
+    loyalty_by_amount: bool
+    kappa_km: float
+    online_proximity: float
+    activity_alpha: float
+    loyalty_alpha: float
+    user_weight: float
+
+
+# Competitors' customers are split, because win_new_customers wants only those who never came.
+LOYALTY_CLASSES = ("loyal", "shared", "competitors", "strangers", "non_customers")
+FILTERS = ("loyalty", "frequency", "spending", "max_distance_km")
+
+
+@njit(cache=True, nogil=True, inline="always")
+def _distance_km(people: np.ndarray, person: int, places: np.ndarray, place: int) -> float:
+    squared = 0.0
+    for axis in range(3):
+        squared += (people[person, axis] - places[place, axis]) ** 2
+    half_chord = np.sqrt(squared) / 2
+    if half_chord < 0.01:  # within 127 km this series is arcsin to 1e-13, and much quicker
+        return 2 * EARTH_RADIUS_KM * (half_chord + half_chord**3 / 6 + half_chord**5 * 0.075)
+    return 2 * EARTH_RADIUS_KM * np.arcsin(1.0 if half_chord > 1 else half_chord)
+
+
+@njit(cache=True, nogil=True)
+def failed_filters(who: Shoppers, what: Campaigns, rules: Parameters) -> np.ndarray:
+    """For each customer and campaign, one bit for each of FILTERS that keeps them out."""
+    failed = np.zeros(who.accepted.shape, np.uint8)
+    part, whole = who.purchases, who.category_purchases
+    if rules.loyalty_by_amount:
+        part, whole = who.spend, who.category_spend
+    for u in range(failed.shape[0]):
+        for c in range(failed.shape[1]):
+            category, merchant = what.category[c], what.merchant[c]
+            loyalty = 4
+            if whole[u, category] > 0:
+                share = part[u, merchant] / whole[u, category] + 1e-12
+                loyalty = (share < rules.loyal_share) + (share < rules.shared_share)
+                loyalty = 3 if part[u, merchant] == 0 else loyalty
+            too_far = False
+            if what.max_distance_km[c] < np.inf:  # an unknown distance is too far
+                too_far = (
+                    not _distance_km(who.shopping, u, what.place, c) <= what.max_distance_km[c]
+                )
+            failed[u, c] = (
+                (not what.loyalties[c, loyalty])
+                | (not what.frequencies[c, who.frequency[u, category]]) << 1
+                | (not what.spendings[c, who.spending[u, category]]) << 2
+                | too_far << 3
+            )
+    return failed
+
+
+@njit(cache=True, nogil=True, error_model="numpy")
+def best_campaigns(
+    who: Shoppers, what: Campaigns, rules: Parameters, eligible: np.ndarray, keep: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Customer, campaign and SCORES (one row each) of every customer's `keep` most salient."""
+    customers, campaigns = eligible.shape
+    room = customers * min(keep, campaigns)
+    customer, campaign = np.empty(room, np.int32), np.empty(room, np.int32)
+    scores = np.empty((7, room))
+    mine, rounded, best = (
+        np.empty((campaigns, 7)),
+        np.empty(campaigns),
+        np.empty(keep + 1, np.int32),
+    )
+    steps, size = what.horizon_curve.shape[1] - 1, 0
+    for u in range(customers):
+        kept = 0
+        for c in range(campaigns):
+            if not eligible[u, c]:
+                continue
+            category, merchant = what.category[c], what.merchant[c]
+
+            mine[c, 0] = month = who.likelihood[u, category]
+            if month >= 0 and what.horizon_curve[c, 0] >= 0:
+                step = min(int(np.sqrt(month) * steps), steps - 1)
+                low, high = what.horizon_curve[c, step], what.horizon_curve[c, step + 1]
+                mine[c, 0] = low + (high - low) * (np.sqrt(month) * steps - step)
+
+            mine[c, 1] = rules.online_proximity
+            if not what.online[c]:
+                mine[c, 1] = np.exp(-_distance_km(who.home, u, what.place, c) / rules.kappa_km)
+
+            mine[c, 2] = mine[c, 3] = 0.0
+            purchases, spend = who.purchases[u, merchant], who.spend[u, merchant]
+            if purchases > 0:
+                alpha = rules.activity_alpha
+                mine[c, 2] = alpha * purchases / what.top_purchases[c]
+                mine[c, 2] += (1 - alpha) * spend / what.top_spend[c]
+                alpha = rules.loyalty_alpha
+                mine[c, 3] = alpha * purchases / who.category_purchases[u, category]
+                mine[c, 3] += (1 - alpha) * spend / who.category_spend[u, category]
+
+            usual, asked = who.median_amount[u, category], what.median_amount[c]
+            mine[c, 4] = 1 - abs(usual - asked) / max(usual, asked)
+
+            total = weight = 0.0
+            for factor in range(5):
+                if mine[c, factor] >= 0:  # not NaN
+                    total += what.weights[c, factor] * mine[c, factor]
+                    weight += what.weights[c, factor]
+            mine[c, 5] = min(total / weight, 1.0) if weight > 0 else 0.0
+            mine[c, 6] = rules.user_weight * mine[c, 5] + (1 - rules.user_weight) * what.salience[c]
+
+            rounded[c], at = np.rint(mine[c, 6] * 1e9), kept
+            while at > 0 and rounded[best[at - 1]] < rounded[c]:
+                best[at] = best[at - 1]
+                at -= 1
+            best[at], kept = c, min(kept + 1, keep)
+        for c in best[:kept]:
+            customer[size], campaign[size] = u, c
+            for score in range(7):
+                scores[score, size] = mine[c, score]
+            size += 1
+    return customer[:size], campaign[:size], scores[:, :size]

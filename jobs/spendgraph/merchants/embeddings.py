@@ -1,0 +1,43 @@
+"""node2vec vectors of the merchant graph."""
+
+from functools import partial
+
+import numpy as np
+import pandas as pd
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+from scipy.sparse import csr_array
+
+from spendgraph.frames import local_frame, spread
+from spendgraph.kernels.node2vec import align, node2vec
+from spendgraph.merchants.network import adjacency, snapshot_slices
+from spendgraph.settings import Node2vecSettings
+
+
+def stored_graph(vertices: pd.DataFrame, edges: DataFrame) -> csr_array:
+    """The weights among `vertices` (as_of, merchant_id), from the rows of merchant_edges."""
+    numbered = vertices.assign(id=np.arange(len(vertices)))
+    ids = local_frame(edges.sparkSession, numbered, "as_of date, merchant_id string, id int")
+    for end in ("src", "dst"):
+        names = F.broadcast(ids.toDF("as_of", end, f"{end}_id"))
+        edges = edges.join(names, ["as_of", end], how="inner")
+    return adjacency(edges.select("src_id", "dst_id", "shared_customers"), len(vertices))
+
+
+def aligned_vectors(
+    vertices: pd.DataFrame, edges: DataFrame, settings: Node2vecSettings, seed: int
+) -> np.ndarray:
+    """A vector for each of `vertices`, which are sorted by as_of.
+
+    Axes differ from fit to fit, so each snapshot is rotated onto the one before it.
+    """
+    weights, snapshots = stored_graph(vertices, edges), snapshot_slices(vertices)
+    graphs = [weights[rows, rows].sorted_indices() for rows in snapshots]
+    fitted = spread(
+        edges.sparkSession, partial(node2vec, **settings.model_dump(), seed=seed), graphs
+    )
+    ids = [vertices["merchant_id"].iloc[rows] for rows in snapshots]
+    for n in range(1, len(fitted)):
+        reference = pd.DataFrame(fitted[n - 1], ids[n - 1]).reindex(ids[n]).to_numpy()
+        fitted[n] = align(fitted[n], reference)
+    return np.concatenate(fitted)

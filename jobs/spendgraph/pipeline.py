@@ -1,0 +1,191 @@
+"""Every job on one page: what it reads, what it writes, and how often. Listed in running order."""
+
+from functools import partial
+
+from spendgraph import tables as t
+from spendgraph.cadence import Cadence
+from spendgraph.campaigns import offers, rewards, salience, statements
+from spendgraph.credit import decisions
+from spendgraph.customers import likelihood, profiles
+from spendgraph.declare import Job
+from spendgraph.kernels.habits import HISTORY_DAYS
+from spendgraph.kernels.pacing import Priors
+from spendgraph.merchants import features, labels, performance
+from spendgraph.merchants.activity import PERIOD_MONTHS
+from spendgraph.recommend import weekly
+from spendgraph.settings import Settings
+
+NIGHTLY, WEEKLY, MONTHLY = Cadence
+
+
+def jobs(s: Settings) -> list[Job]:
+    known = {"customers": t.CUSTOMERS.now(), "merchants": t.MERCHANTS.now()}
+    located = known | {"postal_codes": t.POSTAL_CODES.now()}
+    last_year = {"purchases": t.PURCHASES.trailing(days=HISTORY_DAYS)}
+    promises = {
+        "purchases": t.PURCHASES.to_date(),
+        "events": t.OFFER_EVENTS.to_date(),
+        "campaigns": t.CAMPAIGNS.now(),
+    }
+    label_ages = range(0, 3 * s.performance.cutoffs, 3)
+    snapshot_ages = [0, *(age + PERIOD_MONTHS for age in label_ages)]
+    return [
+        Job(
+            "merchant_features",
+            partial(features.snapshots, settings=s.merchants, seed=s.seed),
+            reads={
+                "purchases": t.PURCHASES.trailing(months=2 * PERIOD_MONTHS),
+                "districts": t.DISTRICTS.now(),
+                "places": t.PLACES.now(),
+                **located,
+            },
+            writes=(t.MERCHANT_FEATURES, t.MERCHANT_EDGES),
+            cadence=MONTHLY,
+            history_months=PERIOD_MONTHS,
+        ),
+        Job(
+            "merchant_labels",
+            partial(labels.performance_labels),
+            reads={
+                "before": t.MERCHANT_FEATURES.months_ago([PERIOD_MONTHS]),
+                "after": t.PURCHASES.trailing(months=PERIOD_MONTHS),
+            },
+            writes=(t.MERCHANT_LABELS,),
+            cadence=MONTHLY,
+            history_months=2 * PERIOD_MONTHS,
+        ),
+        Job(
+            "merchant_performance",
+            partial(performance.outlook, settings=s.performance, seed=s.seed),
+            reads={
+                "features": t.MERCHANT_FEATURES.months_ago(snapshot_ages),
+                "labels": t.MERCHANT_LABELS.months_ago(label_ages),
+                "edges": t.MERCHANT_EDGES.months_ago(snapshot_ages),
+            },
+            writes=(t.MERCHANT_PERFORMANCE, t.MODEL_METRICS),
+            cadence=MONTHLY,
+            model="performance",
+        ),
+        Job(
+            "merchant_credit",
+            partial(decisions.credit, settings=s.credit, seed=s.seed),
+            reads={
+                "outcomes": t.CREDIT_OUTCOMES.to_date(),
+                "indicators": t.CREDIT_INDICATORS.to_date(),
+                "features": t.MERCHANT_FEATURES.months_ago(range(decisions.HISTORY_MONTHS + 1)),
+            },
+            writes=(t.MERCHANT_CREDIT, t.MODEL_METRICS),
+            cadence=MONTHLY,
+            needs=("credit_outcomes",),
+            model="credit",
+        ),
+        Job(
+            "likelihood_model",
+            partial(likelihood.train, marketing=s.marketing, settings=s.likelihood, seed=s.seed),
+            reads={"purchases": t.PURCHASES.trailing(days=likelihood.WINDOW_DAYS), **known},
+            writes=(t.LIKELIHOOD_MODELS, t.MODEL_METRICS),
+            cadence=MONTHLY,
+            needs=("consent",),
+            model="likelihood",
+        ),
+        Job(
+            "statements",
+            partial(statements.statements, fees=s.fees),
+            reads={
+                "charged": t.MERCHANT_STATEMENTS.earlier(),
+                "credited": t.CUSTOMER_STATEMENTS.earlier(),
+                **promises,
+            },
+            writes=(t.MERCHANT_STATEMENTS, t.CUSTOMER_STATEMENTS),
+            cadence=MONTHLY,
+            needs=("campaigns", "offer_events"),
+        ),
+        Job(
+            "recommendations",
+            partial(
+                weekly.recommendations, marketing=s.marketing, settings=s.recommend, seed=s.seed
+            ),
+            reads=last_year | located,
+            writes=(t.RECOMMENDATIONS, t.MODEL_METRICS),
+            cadence=WEEKLY,
+            needs=("consent",),
+            model="recommender",
+        ),
+        Job(
+            "profiles",
+            partial(
+                profiles.profiles,
+                marketing=s.marketing,
+                open_categories=s.likelihood.open_categories,
+                tier_scale=s.offers.tier_scale,
+            ),
+            reads={"models": t.LIKELIHOOD_MODELS.newest(), **last_year, **located},
+            writes=(
+                t.PURCHASE_LIKELIHOOD,
+                t.CUSTOMER_SEGMENTS,
+                t.CUSTOMER_PROFILES,
+                t.MERCHANT_CATALOGUE,
+            ),
+            cadence=NIGHTLY,
+            needs=("consent",),
+        ),
+        Job(
+            "redemptions",
+            partial(rewards.redemptions),
+            reads=promises,
+            writes=(t.REDEMPTIONS,),
+            cadence=NIGHTLY,
+            needs=("campaigns", "offer_events"),
+        ),
+        Job(
+            "salience",
+            partial(
+                salience.salience,
+                marketing=s.marketing,
+                settings=s.offers,
+                priors=Priors(**s.pacing.model_dump()),
+                fees=s.fees,
+                seed=s.seed,
+            ),
+            reads={
+                "campaigns": t.CAMPAIGNS.now(),
+                "catalogue": t.MERCHANT_CATALOGUE.now(),
+                "profiles": t.CUSTOMER_PROFILES.now(),
+                "segments": t.CUSTOMER_SEGMENTS.now(),
+                "likelihoods": t.PURCHASE_LIKELIHOOD.now(),
+                "models": t.LIKELIHOOD_MODELS.newest(),
+                "events": t.OFFER_EVENTS.to_date(),
+                "offer_counts": t.OFFER_COUNTS.earlier(),
+                "redemptions": t.REDEMPTIONS.now(),
+                **last_year,
+                **known,
+            },
+            writes=(t.CUSTOMER_SALIENCE, t.CAMPAIGN_SALIENCE),
+            cadence=NIGHTLY,
+            needs=("consent", "campaigns"),
+        ),
+        Job(
+            "offers",
+            partial(offers.issue),
+            reads={
+                "salience": t.CUSTOMER_SALIENCE.now(),
+                "earlier_draws": t.CAMPAIGN_DRAWS.earlier(),
+                "campaigns": t.CAMPAIGNS.now(),
+            },
+            writes=(t.OFFERS, t.CAMPAIGN_DRAWS, t.OFFER_COUNTS),
+            cadence=NIGHTLY,
+            needs=("consent", "campaigns"),
+        ),
+        Job(
+            "campaign_lift",
+            partial(offers.lift),
+            reads={
+                "draws": t.CAMPAIGN_DRAWS.earlier(),
+                "campaigns": t.CAMPAIGNS.now(),
+                "purchases": t.PURCHASES.to_date(),
+            },
+            writes=(t.CAMPAIGN_LIFT,),
+            cadence=NIGHTLY,
+            needs=("consent", "campaigns"),
+        ),
+    ]

@@ -1,0 +1,72 @@
+"""The weekly job: choose a model on the driver, and score everyone on the executors."""
+
+from collections.abc import Iterator
+from datetime import date
+
+import pandas as pd
+import pyarrow as pa
+from pyspark.sql import DataFrame
+
+from spendgraph import tables
+from spendgraph.customers.catalogue import catalogue
+from spendgraph.customers.consent import consenting, marketable, sampled
+from spendgraph.frames import Blocks, local_frame, to_pandas
+from spendgraph.merchants.identity import located
+from spendgraph.metrics import METRICS
+from spendgraph.recommend.selection import choose
+from spendgraph.recommend.settings import RecommendSettings
+from spendgraph.settings import MarketingSettings
+
+_TRAITS = ("customer_id", "gender", "age", "home_district", "latitude", "longitude")
+
+
+def marketing_view(
+    purchases: DataFrame,
+    customers: DataFrame,
+    merchants: DataFrame,
+    postal_codes: DataFrame,
+    marketing: MarketingSettings,
+) -> tuple[DataFrame, pd.DataFrame, DataFrame]:
+    """The sales, merchants and customers that a recommender may see."""
+    sales = marketable(purchases, customers, merchants, marketing)
+    shops = catalogue(sales, merchants, postal_codes, marketing)
+    people = located(consenting(customers, customers, marketing), postal_codes).select(*_TRAITS)
+    return sales.select("customer_id", "merchant_id", "date"), shops, people
+
+
+def training_sample(
+    sales: DataFrame, shops: pd.DataFrame, people: DataFrame, limit: int, seed: int
+) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
+    """The same three in one process, for at most `limit` customers."""
+    chosen = sampled(sales, limit, seed).cache()
+    theirs = people.join(chosen, "customer_id", how="semi")
+    return to_pandas(chosen, strings_to_categorical=True), shops, to_pandas(theirs)
+
+
+def recommendations(
+    purchases: DataFrame,
+    customers: DataFrame,
+    merchants: DataFrame,
+    postal_codes: DataFrame,
+    *,
+    as_of: date,
+    marketing: MarketingSettings,
+    settings: RecommendSettings,
+    seed: int,
+) -> tuple[DataFrame, DataFrame]:
+    """recommendations, and the metrics of the time split that chose their model."""
+    spark = purchases.sparkSession
+    sales, shops, people = marketing_view(purchases, customers, merchants, postal_codes, marketing)
+    sample = training_sample(sales, shops, people, settings.max_training_customers, seed)
+    recommender, metrics = choose(*sample, as_of, settings, seed)
+    shared = spark.sparkContext.broadcast(recommender)
+
+    def recommend(sales: pa.Table, people: pa.Table) -> Iterator[pa.Table]:
+        bought = sales.to_pandas(date_as_object=False, strings_to_categorical=True)
+        yield pa.Table.from_pandas(shared.value.recommend(bought, people.to_pandas()))
+
+    columns = tables.RECOMMENDATIONS.ddl(tables.RECOMMENDATIONS.columns)
+    return (
+        Blocks.by("customer_id", sales=sales, people=people).map(recommend, columns),
+        local_frame(spark, metrics, METRICS),
+    )

@@ -1,0 +1,49 @@
+"""What is published, what failed and why, and how old the models are."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from spendgraph import tables
+from spendgraph.cadence import describe_dates
+from spendgraph.runtime.ledger import Ledger
+from spendgraph.runtime.reader import Published
+
+
+def status(published: Published) -> Iterator[str]:
+    ledger = published.ledger
+    yield f"Warehouse: {published.settings.warehouse}"
+    if ledger.published:
+        yield f"Published: {published.night}, the newest of {len(ledger.published)} nights"
+        for as_of, names in sorted(
+            published.contents.groupby("table_as_of").groups.items(), reverse=True
+        ):
+            yield f"  as of {as_of}: {', '.join(names)}"
+        yield from _models(published)
+    else:
+        yield "Nothing is published yet."
+    yield from _reconciliation(ledger)
+    for job, failure in ledger.failures.items():
+        yield f"FAILED: {job} for {failure.as_of}, at {failure.at:%Y-%m-%d %H:%M} UTC. {failure.message}"
+    if ledger.backfill:
+        yield "A backfill is unfinished. The same command resumes it."
+    if ledger.stale:
+        yield f"Late or corrected rows would change: {describe_dates(ledger.stale)}"
+        yield f"  spendgraph backfill --from {ledger.stale[0]} --to {ledger.stale[-1]}"
+
+
+def _models(published: Published) -> Iterator[str]:
+    for job, builds in published.ledger.builds.items():
+        as_of = max((day for day in builds if day <= published.night), default=None)
+        if as_of and builds[as_of].trained:
+            serving = " and ".join(builds[as_of].models) or "none"
+            yield f"Model: {job} serves {serving}, trained on {as_of} ({(published.night - as_of).days} days before)"
+
+
+def _reconciliation(ledger: Ledger) -> Iterator[str]:
+    if state := ledger.sources.get("transactions"):
+        rows: Counter[str] = Counter()
+        for delivery in state.deliveries.values():
+            rows.update(delivery.rows)
+        net = sum(delivery.amounts.get("accepted", 0) for delivery in state.deliveries.values())
+        parts = " + ".join(f"{rows[outcome]:,} {outcome}" for outcome in tables.OUTCOMES)
+        yield f"Transactions: {rows.total():,} rows = {parts}; accepted amount {net:,.2f}"

@@ -1,0 +1,69 @@
+"""Java, and the four jars that no wheel holds."""
+
+import hashlib
+import os
+import shutil
+import subprocess
+import tempfile
+from importlib.resources import files
+from pathlib import Path
+
+from spendgraph.errors import UserError
+
+JARS = {
+    ("io.delta", "delta-spark_4.2_2.13", "4.4.1"): (
+        "2b1d2cd411bf0bbced64b96fe621f8ffce7bb6e394c8064ab783fc6edce449be"
+    ),
+    ("io.delta", "delta-storage", "4.4.1"): (
+        "f585818d646cb3625b305270ec24f3e6f0b6ea63ed9bac1ae8f340f8faaeae8f"
+    ),
+    ("io.graphframes", "graphframes-spark4_2.13", "0.12.3"): (
+        "a78958f7ea3ac89ed1ea9dbbd1546f403d94151e969bb0de96e33697a5f49f50"
+    ),
+    ("io.graphframes", "graphframes-graphx-spark4_2.13", "0.12.3"): (
+        "385ea9934bdeedff9cd4591df66ada45ce739148f15fe947a032886997626675"
+    ),
+}
+
+
+def java() -> str:
+    home = os.environ.get("JAVA_HOME")
+    found = shutil.which("java", path=os.path.join(home, "bin") if home else None)
+    if not found:
+        raise UserError(
+            f"Spark needs Java 17 or 21, and there is none {'in JAVA_HOME' if home else 'on PATH'}."
+            "\nInstall it: sudo apt-get install default-jre-headless (macOS: brew install openjdk@17)"
+        )
+    return found
+
+
+def cache() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "spendgraph"
+
+
+def fetch(group: str, name: str, version: str, sha256: str) -> Path:
+    """A verified jar: from $SPENDGRAPH_JARS if that is set, else the cache, filled on first use."""
+    given = os.environ.get("SPENDGRAPH_JARS")
+    jar = (Path(given) if given else cache() / "jars") / f"{name}-{version}.jar"
+    if not jar.exists() and not given:
+        jar.parent.mkdir(parents=True, exist_ok=True)
+        ivy = next(Path(str(files("pyspark") / "jars")).glob("ivy-*.jar"))
+        with tempfile.TemporaryDirectory(dir=jar.parent) as folder:
+            command = [java(), "-jar", str(ivy), "-cache", f"{folder}/ivy", "-notransitive"]
+            command += ["-dependency", group, name, version, "-confs", "master"]
+            command += ["-retrieve", f"{folder}/[artifact]-[revision].[ext]"]
+            subprocess.run(command, capture_output=True)
+            if Path(folder, jar.name).exists():
+                os.replace(Path(folder, jar.name), jar)
+    if not jar.exists():
+        raise UserError(
+            f"{jar} is missing, and {'SPENDGRAPH_JARS is set' if given else 'the download failed'}."
+            f"\nPut {group}:{name}:{version} from Maven Central there."
+        )
+    if hashlib.sha256(jar.read_bytes()).hexdigest() != sha256:
+        raise UserError(f"{jar} is not the expected file. Delete it, and it is fetched again.")
+    return jar
+
+
+def paths() -> list[str]:
+    return [str(fetch(*coordinates, sha256)) for coordinates, sha256 in JARS.items()]

@@ -1,0 +1,135 @@
+"""What a warehouse remembers between runs, and what follows from it. No Spark, no I/O.
+
+Every change takes the next tick of a counter. A build is stale when something that it read has
+a later tick.
+"""
+
+import hashlib
+import json
+from collections import Counter
+from datetime import date, datetime
+from decimal import Decimal
+from typing import Self
+
+from pydantic import BaseModel
+
+from spendgraph.cadence import LONG_AGO
+from spendgraph.errors import UserError
+
+FORMAT = 1
+FOLDER = "_spendgraph/ledger"
+
+
+def fingerprint(*things: object) -> str:
+    return hashlib.sha256(repr(things).encode()).hexdigest()[:16]
+
+
+class Delivery(BaseModel):
+    """One file of a source, or one day of a table source."""
+
+    name: str
+    size: int = 0
+    modified_ms: int = 0
+    digest: str = ""
+    settings: str = ""
+    copy_of: str | None = None
+    rows: dict[str, int] = {}
+    amounts: dict[str, Decimal] = {}
+    days: dict[date, int] = {}
+
+
+class SourceState(BaseModel):
+    deliveries: dict[str, Delivery] = {}
+    """By location, relative to the warehouse, so that the two can move together."""
+    day_first: bool | None = None
+    decimal_comma: bool | None = None
+    currency: str | None = None
+    has_mcc: bool = False
+    read_to: date | None = None
+
+    def rows_by_day(self) -> Counter[date]:
+        days: Counter[date] = Counter()
+        for delivery in self.deliveries.values():
+            days.update(delivery.days)
+        return days
+
+
+class Build(BaseModel):
+    tick: int
+    settings: str
+    models: list[str] = []
+    trained: bool = False
+
+
+class Failure(BaseModel):
+    as_of: date
+    at: datetime
+    message: str
+
+
+class Ledger(BaseModel):
+    format: int = FORMAT
+    tick: int = 0
+    sources: dict[str, SourceState] = {}
+    versions: dict[str, int] = {}
+    """The Delta version of each table."""
+    changed: dict[str, dict[date, int]] = {}
+    """When each date of each table last changed. An undated table has the one LONG_AGO."""
+    builds: dict[str, dict[date, Build]] = {}
+    failures: dict[str, Failure] = {}
+    published: set[date] = set()
+    stale: list[date] = []
+    """The dates that a backfill would change."""
+    last_run: date = LONG_AGO
+    """The newest night that `run` published."""
+    sealed: dict[str, date] = {}
+    """The newest published as_of of each record table."""
+    accepted_feeds: set[date] = set()
+    backfill: tuple[str, int] | None = None
+    """An unfinished backfill, and the tick at which it began."""
+    upkept: date | None = None
+    erased: dict[str, str] = {}
+    """The token that stands for each keyed hash of a customer_id."""
+    key_check: str | None = None
+
+    @classmethod
+    def parse(cls, content: bytes) -> Self:
+        state = json.loads(content)
+        if state["format"] > FORMAT:
+            raise UserError(
+                f"This warehouse has format {state['format']}, and this spendgraph reads up to "
+                f"{FORMAT}. Upgrade spendgraph; nothing was changed."
+            )
+        return cls(**state)
+
+    def touch(self, table: str, days: list[date]) -> None:
+        self.tick += 1
+        self.changed.setdefault(table, {}).update(dict.fromkeys(days, self.tick))
+
+    def forget(self, table: str) -> None:
+        self.versions.pop(table, None)
+        self.changed.pop(table, None)
+        self.sealed.pop(table, None)
+
+    def published_night(self, asked: date | None) -> date:
+        """The night asked for or, with none, the newest."""
+        if not self.published:
+            raise UserError("Nothing is published yet. Start with: spendgraph run --date D")
+        if asked and asked not in self.published:
+            raise UserError(
+                f"{asked} is not published; the newest night is {max(self.published)}."
+                f"\nBuild it with: spendgraph run --date {asked}"
+            )
+        return asked or max(self.published)
+
+    def purchases_by_day(self) -> Counter[date]:
+        return self.sources.get("transactions", SourceState()).rows_by_day()
+
+    def history_start(self, as_of: date) -> date:
+        """The first day of the first month of real history. A stray old row doesn't count."""
+        months: Counter[date] = Counter()
+        for day, rows in self.purchases_by_day().items():
+            if day <= as_of:
+                months[day.replace(day=1)] += rows
+        least = 0.02 * max(months.values(), default=0)
+        return min((month for month, rows in months.items() if rows >= least), default=as_of)

@@ -1,0 +1,150 @@
+"""Which jobs must run for which dates. Decided from the ledger alone, with no Spark."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from datetime import date
+
+from spendgraph.cadence import DAY, LONG_AGO, days_between, month_end
+from spendgraph.declare import Job, Read, Window
+from spendgraph.errors import UserError
+from spendgraph.ingest.sources import SOURCES
+from spendgraph.runtime.ledger import Build, Ledger, fingerprint
+from spendgraph.settings import Settings
+
+Dates = dict[Job, set[date]]
+_NEEDS = {"consent": '[sources.customers] or marketing.consent = "assume"'}
+
+
+class Plan:
+    def __init__(self, jobs: list[Job], settings: Settings, ledger: Ledger) -> None:
+        self.ledger = ledger
+        self.absent = {c.table for name, c in SOURCES.items() if name not in settings.sources}
+        present = {*settings.sources, *["consent"] * settings.has_consent}
+        self.skipped = {
+            job: f"It needs {' and '.join(lacks)}."
+            for job in jobs
+            if (lacks := [_NEEDS.get(n, f"[sources.{n}]") for n in job.needs if n not in present])
+        }
+        self.jobs = [job for job in jobs if job not in self.skipped]
+        self.producers = {table: job for job in self.jobs for table in job.writes}
+
+    def named(self, names: Iterable[str]) -> list[Job]:
+        """Jobs by their own names, or by those of the tables that they write."""
+        jobs = [*self.jobs, *self.skipped]
+        known = {t.name: job for job in jobs for t in job.writes} | {job.name: job for job in jobs}
+        for name in names:
+            if name not in known:
+                raise UserError(f"There is no job {name}. Use {', '.join(j.name for j in jobs)}.")
+        return [job for job in jobs if job in {known[name] for name in names}]
+
+    def settings_hash(self, job: Job) -> str:
+        inputs = sorted(name for name, read in job.reads.items() if read.table not in self.absent)
+        return fingerprint(job.function.keywords, inputs)
+
+    def build(self, job: Job, as_of: date) -> Build | None:
+        return self.ledger.builds.get(job.name, {}).get(as_of)
+
+    def snapshots(self, read: Read, as_of: date) -> list[date]:
+        """The dates of a derived table that a job for `as_of` reads."""
+        producer = self.producers.get(read.table)
+        if not producer or producer.record:
+            return []
+        if read.newest:
+            return [producer.cadence.as_of(as_of)]
+        start = self.ledger.history_start(as_of)
+        return [
+            day
+            for day, _ in read.spans(as_of)
+            if day == as_of or month_end(day, producer.history_months) + DAY >= start
+        ]
+
+    def windows(self, read: Read, dates: list[date]) -> list[Window]:
+        """What jobs for these dates may see of a table."""
+        table, producer = read.table, self.producers.get(read.table)
+        windows = [Window(as_of, *span) for as_of in dates for span in read.spans(as_of)]
+        if table.record:  # a night that failed may have left rows that were never published
+            sealed = self.ledger.sealed.get(table.name, LONG_AGO)
+            return [window._replace(last=min(window.last, sealed)) for window in windows]
+        if not producer:
+            return windows
+        if read.newest:
+            built = self.ledger.builds.get(producer.name, {})
+            newest = {a: max((d for d in built if d <= a), default=LONG_AGO) for a in dates}
+            return [Window(as_of, day, day) for as_of, day in newest.items()]
+        return [Window(as_of, day, day) for as_of in dates for day in self.snapshots(read, as_of)]
+
+    def inputs(self, wanted: Dates, *, models: bool) -> Dates:
+        """These builds and, in turn, all that they read."""
+        found: Dates = defaultdict(set, {job: set(dates) for job, dates in wanted.items()})
+        for job in reversed(self.jobs):
+            for read in job.reads.values():
+                if read.table in self.producers and (models or not read.newest):
+                    for as_of in list(found[job]):
+                        found[self.producers[read.table]].update(self.snapshots(read, as_of))
+        return found
+
+    def missing(self, job: Job, as_of: date) -> bool:
+        """Never built, or built with other settings, or from snapshots since rebuilt."""
+        build = self.build(job, as_of)
+        if not build or build.settings != self.settings_hash(job):
+            return True
+        if any(table.name not in self.ledger.versions for table in job.writes):
+            return True
+        return any(
+            self.ledger.changed.get(read.table.name, {}).get(day, 0) > build.tick
+            for read in job.reads.values()
+            for day in self.snapshots(read, as_of)
+        )
+
+    def stale(self, job: Job, as_of: date, *, undated: bool = False) -> bool:
+        """Rows of its dates have arrived since it was built or, if asked, undated ones have."""
+        build = self.build(job, as_of)
+        for read in job.reads.values():
+            if build and not read.table.cadence and read.table not in self.absent:
+                spans = read.spans(as_of) or [(LONG_AGO, LONG_AGO)] * undated
+                for day, tick in self.ledger.changed.get(read.table.name, {}).items():
+                    if tick > build.tick and any(first <= day <= last for first, last in spans):
+                        return True
+        return False
+
+    def may_record(self, job: Job, as_of: date, night: date) -> bool:
+        """A record is written only by a run that moves forward, and only once."""
+        sealed = self.ledger.sealed.get(job.writes[0].name, LONG_AGO)
+        return night >= self.ledger.last_run and as_of > sealed
+
+    def backfill(
+        self, jobs: list[Job], first: date, last: date, since_tick: int
+    ) -> Iterator[tuple[Job, list[date]]]:
+        """Each job with its dates to rebuild, in order. Build one before asking for the next.
+
+        Dates in the range are due unless built after `since_tick`. So is what they lack, and any
+        later build that they or late rows have outdated.
+        """
+        derived = [job for job in self.jobs if not job.record]
+        nights = days_between(first, last)
+        asked = {j: {j.cadence.as_of(night) for night in nights} for j in jobs if j in derived}
+        reached: Dates = {}
+        for job in derived:
+            if job in asked or any(
+                self.producers.get(r.table) in reached for r in job.reads.values()
+            ):
+                later = {as_of for as_of in self.ledger.builds.get(job.name, {}) if as_of >= first}
+                reached[job] = later | asked.get(job, set())
+        needed = self.inputs(reached, models=True)
+
+        def due(job: Job, as_of: date) -> bool:
+            build = self.build(job, as_of)
+            outright = (
+                job in asked and first <= as_of <= last and build and build.tick <= since_tick
+            )
+            return outright or self.missing(job, as_of) or self.stale(job, as_of)
+
+        for job in derived:
+            yield job, [as_of for as_of in sorted(needed[job]) if due(job, as_of)]
+
+    def stale_dates(self) -> list[date]:
+        """The dates that a backfill would change."""
+        builds = [
+            (j, d) for j in self.jobs if not j.record for d in self.ledger.builds.get(j.name, {})
+        ]
+        return sorted({as_of for job, as_of in builds if self.stale(job, as_of)})

@@ -1,0 +1,76 @@
+"""Reading what is published, for people. A warehouse on the local disk needs no Spark."""
+
+from collections.abc import Sequence
+from datetime import date
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+from deltalake import DeltaTable
+
+from spendgraph import tables
+from spendgraph.declare import Table
+from spendgraph.runtime import ledger
+from spendgraph.settings import Settings, is_uri
+
+if TYPE_CHECKING:
+    from spendgraph.runtime.warehouse import Warehouse
+
+
+class Published:
+    """One published night; by default the newest."""
+
+    def __init__(self, settings: Settings, night: date | None = None) -> None:
+        self.settings, self._asked = settings, night
+        self._remote: Warehouse | None = None
+        if is_uri(settings.warehouse):
+            from spendgraph.runtime.warehouse import open_warehouse
+
+            self._remote = open_warehouse(settings)
+            self.ledger = self._remote.ledger
+        else:
+            saved = sorted(Path(settings.warehouse, ledger.FOLDER).glob("[0-9]*.json"))
+            self.ledger = ledger.Ledger.parse(saved[-1].read_bytes()) if saved else ledger.Ledger()
+
+    @cached_property
+    def night(self) -> date:
+        return self.ledger.published_night(self._asked)
+
+    @cached_property
+    def contents(self) -> pd.DataFrame:
+        """version and table_as_of, by table name.
+
+        The version is the newest published, which holds this night too and is never vacuumed.
+        """
+        night, rows = self.night, self._load(tables.PUBLISHED, None, None, {})
+        newest = rows.groupby("table_name")["version"].max()
+        tonight = rows[rows["as_of"] == night].set_index("table_name").sort_index()
+        return tonight[["table_as_of"]].join(newest)
+
+    def read(
+        self, table: Table, columns: Sequence[str] | None = None, **among: Any
+    ) -> pd.DataFrame:
+        """The night's rows, where each keyword's column has that value, or one of that list."""
+        among = {name: list(v) if isinstance(v, list | set) else [v] for name, v in among.items()}
+        columns = list(columns or table.fields)
+        if table is tables.RUNS and table.name in self.ledger.versions:
+            return self._load(table, None, columns, among)
+        if table.name not in self.contents.index or not all(among.values()):
+            return pd.DataFrame(columns=columns)
+        as_of, version = self.contents.loc[table.name]
+        if table.cadence:
+            among = {"as_of": [as_of]} | among
+        return self._load(table, int(version), columns, among)
+
+    def _load(
+        self, table: Table, version: int | None, columns: list[str] | None, among: dict[str, list]
+    ) -> pd.DataFrame:
+        path = f"{self.settings.warehouse}/{table.name}"
+        if not self._remote:
+            filters = [(name, "in", values) for name, values in among.items()] or None
+            return DeltaTable(path, version).to_pandas(columns=columns, filters=filters)
+        rows = self._remote.spark.read.load(path, format="delta", versionAsOf=version)
+        for name, values in among.items():
+            rows = rows.where(rows[name].isin(values))
+        return rows.select(columns or "*").toArrow().to_pandas()

@@ -1,0 +1,160 @@
+"""Running one job: cut its inputs, call it, check its outputs, replace its dates, keep the log."""
+
+import logging
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, date, datetime
+from logging.handlers import BufferingHandler
+from typing import Any
+
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from spendgraph import __version__, tables
+from spendgraph.cadence import LONG_AGO
+from spendgraph.declare import Job, Read
+from spendgraph.errors import plain_cause
+from spendgraph.frames import local_frame
+from spendgraph.runtime.ledger import Build, Failure
+from spendgraph.runtime.plan import Plan
+from spendgraph.runtime.warehouse import Warehouse, among, check
+
+log = logging.getLogger(__name__)
+
+_ROWS_PER_PASS = 40_000_000
+
+
+class Runner:
+    def __init__(self, warehouse: Warehouse, jobs: list[Job]) -> None:
+        self.warehouse, self.ledger = warehouse, warehouse.ledger
+        self.plan = Plan(jobs, warehouse.settings, warehouse.ledger)
+        self._runs: list[dict[str, Any]] = []
+
+    def inputs(self, reads: dict[str, Read], dates: list[date], tag: bool) -> dict[str, DataFrame]:
+        """Each input, cut to what these dates may see. An absent source has no rows."""
+        frames = {}
+        for name, read in reads.items():
+            if read.table in self.plan.absent:
+                frames[name] = self.warehouse.empty(read.table)
+            else:
+                frames[name] = self.warehouse.cut(read.table, self.plan.windows(read, dates), tag)
+        return frames
+
+    def build(self, job: Job, dates: list[date], *, tolerant: bool) -> None:
+        """If `tolerant`, a failure of training is reported and the night goes on."""
+        for batch in self._batches(job, dates):
+            try:
+                with self.logged(job.name, batch) as runs:
+                    self._build(job, batch, runs)
+            except Exception as error:
+                if not (tolerant and job.model):
+                    raise
+                log.warning("%s failed; its last result stays. %s", job.name, plain_cause(error))
+
+    def _batches(self, job: Job, dates: list[date]) -> Iterator[list[date]]:
+        """As many dates in one pass as the job allows and memory affords."""
+        daily = self.ledger.purchases_by_day()
+        reads = [read for read in job.reads.values() if read.table is tables.PURCHASES]
+        batch: list[date] = []
+        rows = 0
+        for as_of in dates:
+            spans = [span for read in reads for span in read.spans(as_of)]
+            more = sum(n for day, n in daily.items() for a, b in spans if a <= day <= b)
+            if batch and (job.dated or rows + more > _ROWS_PER_PASS):
+                yield batch
+                batch, rows = [], 0
+            batch.append(as_of)
+            rows += more
+        if batch:
+            yield batch
+
+    def _build(self, job: Job, dates: list[date], runs: dict[date, dict[str, Any]]) -> None:
+        inputs = self.inputs(job.reads, dates, tag=not job.dated)
+        result = job.function(**inputs, as_of=dates[0]) if job.dated else job.function(**inputs)
+        outputs = {}
+        frames = result if isinstance(result, tuple) else (result,)
+        for table, frame in zip(job.writes, frames, strict=True):
+            if job.dated:
+                frame = frame.withColumn("as_of", F.lit(dates[0]))
+            if table is tables.MODEL_METRICS:
+                frame = frame.withColumn("model", F.lit(job.model))
+            outputs[table] = frame.select(*table.fields).cache()
+            for as_of, (rows, models) in check(outputs[table], table).items():
+                runs[as_of]["row_counts"][table.name] = rows
+                runs[as_of]["models"] += models
+
+        # Until the last commit, the ledger must not vouch for these dates.
+        builds = self.ledger.builds.setdefault(job.name, {})
+        if rebuilt := builds.keys() & dates:
+            for as_of in rebuilt:
+                del builds[as_of]
+            self.warehouse.save()
+        for table, frame in outputs.items():
+            replacing = among("as_of", dates)
+            if table.record:
+                replacing = f"as_of > DATE '{self.ledger.sealed.get(table.name, LONG_AGO)}'"
+            if table is tables.MODEL_METRICS:
+                replacing += f" AND model = '{job.model}'"
+            self.warehouse.write(table, frame, replacing=replacing)
+            self.ledger.touch(table.name, dates)
+        if job.record:  # the write has cleared what a failed night left
+            sealed = self.ledger.sealed.get(job.writes[0].name, LONG_AGO)
+            for as_of in [as_of for as_of in builds if as_of > sealed]:
+                del builds[as_of]
+        for as_of, run in runs.items():
+            run["settings_hash"] = self.plan.settings_hash(job)
+            run["rows"] = run["row_counts"].get(job.writes[0].name, 0)
+            builds[as_of] = Build(
+                tick=self.ledger.tick,
+                settings=run["settings_hash"],
+                models=run["models"],
+                trained=bool(job.model),
+            )
+        self.ledger.failures.pop(job.name, None)
+        self.warehouse.save()
+
+    @contextmanager
+    def logged(self, job: str, dates: list[date]) -> Iterator[dict[date, dict[str, Any]]]:
+        """Show a step's progress, and keep its rows of `runs` for the step to fill in."""
+        label = f"{job} {dates[-1]}" + (f" and {len(dates) - 1} earlier" if dates[1:] else "")
+        runs = {as_of: self.note(job, as_of, "failed") for as_of in dates}
+        said, started = BufferingHandler(1000), time.monotonic()
+        log.info("%s ...", label)
+        logging.getLogger("spendgraph").addHandler(said)
+        outcome: dict[str, Any] = {"status": "succeeded"}
+        try:
+            yield runs
+        except Exception as error:
+            outcome = {"status": "failed", "message": plain_cause(error)}
+            self._failed(job, dates[-1], outcome["message"])
+            raise
+        finally:
+            logging.getLogger("spendgraph").removeHandler(said)
+            seconds = time.monotonic() - started
+            message = " ".join(record.getMessage() for record in said.buffer)
+            for run in runs.values():
+                run |= {"seconds": seconds, "message": message} | outcome
+        self.warehouse.release_memory()
+        self.ledger.failures.pop(job, None)
+        counts = ", ".join(f"{n:,} {name}" for name, n in runs[dates[-1]]["row_counts"].items())
+        log.info("%s done in %.0f s%s", label, seconds, counts and f": {counts}")
+
+    def note(self, job: str, as_of: date, status: str, message: str = "") -> dict[str, Any]:
+        """Add a row to `runs`."""
+        run = {"as_of": as_of, "job": job, "status": status, "message": message, "rows": 0}
+        run |= {"started_at": datetime.now(UTC), "code_version": __version__}
+        self._runs.append(run | {"row_counts": {}, "models": []})
+        return self._runs[-1]
+
+    def _failed(self, job: str, as_of: date, message: str) -> None:
+        failure = self.ledger.failures[job] = Failure(
+            as_of=as_of, at=datetime.now(UTC), message=message
+        )
+        self.warehouse.save_failure(job, failure)
+
+    def write_log(self) -> None:
+        if self._runs:
+            rows = local_frame(self.warehouse.spark, self._runs, tables.RUNS.ddl())
+            self.warehouse.write(tables.RUNS, rows.coalesce(1), replacing=None)
+            self._runs = []

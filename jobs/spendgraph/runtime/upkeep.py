@@ -1,0 +1,46 @@
+"""Retention, compaction and vacuum."""
+
+from datetime import date
+
+from delta.tables import DeltaTable
+
+from spendgraph import tables
+from spendgraph.cadence import DAY
+from spendgraph.runtime.runner import Runner
+from spendgraph.runtime.warehouse import among
+
+
+def upkeep(runner: Runner, night: date, *, now: bool) -> None:
+    """Runs once a week, after publication, or `now`."""
+    warehouse, ledger = runner.warehouse, runner.ledger
+    settings = warehouse.settings.upkeep
+    if ledger.upkept is None and not now:  # a new warehouse has nothing to tidy
+        ledger.upkept = night
+        warehouse.save()
+    if not now and ledger.upkept and night < ledger.upkept + 7 * DAY:
+        return
+    with runner.logged("upkeep", [night]):
+        if settings.keep_days:
+            _expire_scores(runner, min(night, ledger.last_run) - settings.keep_days * DAY)
+        for name in list(ledger.versions):
+            table = DeltaTable.forPath(warehouse.spark, warehouse.path(name))
+            if name == tables.RUNS.name:  # the others are written a partition at a time
+                table.optimize().executeCompaction()
+            table.vacuum(24.0 * settings.vacuum_days)
+        ledger.upkept = night
+        warehouse.save()
+
+
+def _expire_scores(runner: Runner, last: date) -> None:
+    """Delete per-customer derived tables up to `last`, but never a job's newest result."""
+    warehouse, ledger = runner.warehouse, runner.ledger
+    for job in runner.plan.jobs:
+        builds = ledger.builds.get(job.name, {})
+        expired = [as_of for as_of in sorted(builds)[:-1] if as_of <= last]
+        scores = [t for t in job.writes if "customer_id" in t.columns and not t.record]
+        if expired and scores:
+            for table in scores:
+                warehouse.write(table, warehouse.empty(table), replacing=among("as_of", expired))
+            for as_of in expired:
+                del builds[as_of]
+            warehouse.save()

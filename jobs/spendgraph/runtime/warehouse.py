@@ -1,0 +1,177 @@
+"""A folder of Delta tables, and its ledger."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from datetime import date
+from functools import reduce
+
+from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import functions as F
+
+from spendgraph import tables
+from spendgraph.declare import Table, Window
+from spendgraph.errors import UserError
+from spendgraph.frames import local_frame, no_rows
+from spendgraph.runtime import ledger, session
+from spendgraph.runtime.files import Files, qualified
+from spendgraph.runtime.lease import Lease
+from spendgraph.settings import Settings, escape_pattern
+
+
+class BrokenRule(Exception):
+    """A job made rows that its table doesn't allow. Nothing was written."""
+
+
+def among(column: str, days: Iterable[date]) -> str:
+    listed = ", ".join(f"DATE '{day}'" for day in sorted(days))
+    return f"{column} IN ({listed})" if listed else "false"
+
+
+def conform(frame: DataFrame, table: Table) -> DataFrame:
+    """The table's columns, in its order and types, with their comments."""
+    return frame.select(
+        *(
+            F.col(name).cast(column.type).alias(name, metadata={"comment": column.comment})
+            for name, column in table.fields.items()
+        )
+    )
+
+
+def check(frame: DataFrame, table: Table) -> dict[date, tuple[int, list[str]]]:
+    """Hold a derived table's rows to its key and rules. Gives the rows and models of each date."""
+    rules = [*table.rules, *(f"{name} IS NOT NULL" for name in table.key)]
+    broken = F.coalesce(*(F.when(~F.expr(rule), rule) for rule in rules))
+    named = [name for name in ("model", "model_as_of") if name in table.columns]
+    model = F.concat_ws(" of ", *named) if table is not tables.MODEL_METRICS else F.lit("")
+    found = (
+        frame.groupBy("as_of", broken.alias("broken"), model.alias("model"))
+        .agg(
+            F.count("*").alias("rows"),
+            (F.count_distinct(F.xxhash64(*table.key)) if table.key else F.count("*")).alias("keys"),
+        )
+        .collect()
+    )
+    summary: dict[date, tuple[int, list[str]]] = {}
+    for group in found:
+        if group.broken or group.keys < group.rows:
+            rule = group.broken or f"one row for each {', '.join(table.key)}"
+            raise BrokenRule(f"{table.name} for {group.as_of} breaks its rule: {rule}.")
+        rows, models = summary.get(group.as_of, (0, []))
+        summary[group.as_of] = rows + group.rows, sorted(filter(None, [*models, group.model]))
+    return summary
+
+
+class Warehouse:
+    def __init__(self, spark: SparkSession, settings: Settings) -> None:
+        self.spark, self.settings, self.files = spark, settings, Files(spark)
+        self.root = qualified(settings.warehouse)
+        self._lease: Lease | None = None
+        self._load()
+
+    def _load(self) -> None:
+        self._saved = [f.path for f in self.files.find(escape_pattern(self.path(ledger.FOLDER)))]
+        self.ledger = ledger.Ledger()
+        if self._saved:
+            self.ledger = ledger.Ledger.parse(self.files.read(self._saved[-1]))
+
+    def path(self, name: str) -> str:
+        return f"{self.root}/{name}"
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """Wait for the lease, then see the warehouse as the last writer left it."""
+        with Lease(self.files, self.path("_spendgraph/lease")) as self._lease:
+            self._load()
+            for name in list(self.ledger.versions):
+                if not self.files.exists(self.path(f"{name}/_delta_log")):
+                    self._lost(tables.ALL[name])
+            yield
+
+    def _lost(self, table: Table) -> None:
+        if table.record or not table.cadence:
+            raise UserError(
+                f"{self.path(table.name)} has gone, and can't be rebuilt from other tables."
+                "\nRestore it from a backup, or start a new warehouse."
+            )
+        self.ledger.forget(table.name)
+
+    def save(self) -> None:
+        assert self._lease, "saving needs the lease"
+        self._lease.check()
+        number = int(self._saved[-1][-15:-5]) + 1 if self._saved else 0
+        self._saved.append(self.path(f"{ledger.FOLDER}/{number:010}.json"))
+        self.files.write_new(self._saved[-1], self.ledger.model_dump_json().encode())
+        while len(self._saved) > 3:  # a reader may still be opening the one before
+            self.files.delete(self._saved.pop(0))
+
+    def save_failure(self, job: str, failure: ledger.Failure) -> None:
+        """Add a failure to the ledger as last saved; the one in hand may be half changed."""
+        if self._saved:
+            in_hand, self.ledger = (
+                self.ledger,
+                ledger.Ledger.parse(self.files.read(self._saved[-1])),
+            )
+            self.ledger.failures[job] = failure
+            self.save()
+            self.ledger = in_hand
+
+    def release_memory(self) -> None:
+        self.spark.catalog.clearCache()
+
+    def read(self, table: Table) -> DataFrame:
+        """The whole table; with no rows, if it was never written."""
+        if table.name in self.ledger.versions:
+            return self.spark.read.format("delta").load(self.path(table.name))
+        return self.empty(table)
+
+    def empty(self, table: Table) -> DataFrame:
+        return no_rows(self.spark, table)
+
+    def cut(self, table: Table, windows: list[Window], tag: bool) -> DataFrame:
+        """The rows within these windows: the one guard against seeing the future.
+
+        With `tag`, a row comes once for each window that holds it, with that window's `as_of`.
+        """
+        rows = self.read(table)
+        if not table.partition:
+            return rows
+        visible = (_within(table, window.first, window.last) for window in windows)
+        rows = rows.where(reduce(Column.__or__, visible, F.lit(False)))
+        if not tag:
+            return rows
+        if len(windows) == 1:
+            return rows.withColumn("as_of", F.lit(windows[0].as_of))
+        spans = local_frame(self.spark, windows, "viewer date, first date, last date")
+        day = F.col("as_of" if table.cadence else "date")
+        return (
+            rows.join(F.broadcast(spans), day.between(F.col("first"), F.col("last")), how="inner")
+            .withColumn("as_of", F.col("viewer"))
+            .drop(*spans.columns)
+        )
+
+    def write(self, table: Table, rows: DataFrame, *, replacing: str | None) -> None:
+        """One commit, which replaces the rows that meet a SQL condition, or with None appends."""
+        assert self._lease, "writing needs the lease"
+        self._lease.check()
+        writer = conform(rows, table).write.format("delta").option("mergeSchema", "true")
+        if table.partition:
+            writer = writer.partitionBy(table.partition)
+        if replacing not in (None, "true"):
+            writer = writer.option("replaceWhere", replacing)
+        writer.mode("append" if replacing is None else "overwrite").save(self.path(table.name))
+        self.note_version(table)
+
+    def note_version(self, table: Table) -> None:
+        log = self.spark._jvm.org.apache.spark.sql.delta.DeltaLog  # type: ignore[union-attr]
+        opened = log.forTable(self.spark._jsparkSession, self.path(table.name))
+        self.ledger.versions[table.name] = opened.unsafeVolatileSnapshot().version()
+
+
+def open_warehouse(settings: Settings) -> Warehouse:
+    return Warehouse(session.start(settings), settings)
+
+
+def _within(table: Table, first: date, last: date) -> Column:
+    if table.cadence:
+        return F.col("as_of").between(first, last)
+    return F.col("month").between(first.replace(day=1), last) & F.col("date").between(first, last)

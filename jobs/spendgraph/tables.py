@@ -1,0 +1,604 @@
+"""Every table, once: grain, key, columns and rules. docs/tables.md is generated from here."""
+
+from functools import partial
+
+from spendgraph.cadence import Cadence
+from spendgraph.declare import Column, Table
+
+NIGHTLY, WEEKLY, MONTHLY = Cadence
+
+text = partial(Column, "string")
+count = partial(Column, "bigint")
+number = partial(Column, "double")
+money = partial(Column, "decimal(18,2)")
+day = partial(Column, "date")
+instant = partial(Column, "timestamp")
+flag = partial(Column, "boolean")
+
+TOKEN_PREFIX = "erased-"
+"""How the customer_id of an erased customer's money rows begins."""
+
+CUSTOMER = {"customer_id": text("The customer")}
+MERCHANT = {"merchant_id": text("The merchant")}
+CAMPAIGN = {"campaign_id": text("The campaign")}
+CATEGORY = {"category": text("The source's own category, else the group of the MCC")}
+TRADE = {"mcc": text("Merchant category code, four characters"), **CATEGORY}
+POINT = {"latitude": number("Degrees north"), "longitude": number("Degrees east")}
+MODEL = {"model": text("The model that served; baseline where none has earned it")}
+POSITION = {
+    "file": text("The delivery that the row came in"),
+    "row": count("Its row there, from 1, titles and header included; null in a table source"),
+}
+DELIVERED = {
+    "date": day("The business day"),
+    **POSITION,
+    "delivered_at": instant("When that file was last changed"),
+    "month": day("The first day of the month of date; the partition"),
+}
+
+
+def shares(*columns: str) -> tuple[str, ...]:
+    return tuple(f"{column} BETWEEN 0 AND 1" for column in columns)
+
+
+# Feeds: dated sources, kept delivery by delivery.
+
+PURCHASES = Table(
+    "purchases",
+    "One row per settled transaction, whatever its date.",
+    {
+        **CUSTOMER,
+        **MERCHANT,
+        "timestamp": instant("When; local midnight where the source has only a date"),
+        "amount": money("Negative for a refund"),
+        **TRADE,
+        "transaction_id": text("The source's id, if it has one"),
+        **DELIVERED,
+    },
+    money=True,
+)
+REDELIVERED = Table(
+    "redelivered",
+    "Every delivery of a transaction_id that came more than once. The latest is in purchases.",
+    PURCHASES.columns,
+    money=True,
+)
+OFFER_EVENTS = Table(
+    "offer_events",
+    "One row per impression or acceptance of an offer.",
+    {
+        **CUSTOMER,
+        **CAMPAIGN,
+        "type": text("impression or acceptance"),
+        "timestamp": instant("When"),
+        **DELIVERED,
+    },
+    money=True,
+)
+CREDIT_OUTCOMES = Table(
+    "credit_outcomes",
+    "One row per credit decision, dated when it was made.",
+    {
+        **MERCHANT,
+        "defaulted": flag("Whether the merchant defaulted within the horizon"),
+        "horizon_months": number("How long the outcome was watched; null is 12"),
+        **DELIVERED,
+    },
+)
+CREDIT_INDICATORS = Table(
+    "credit_indicators",
+    "One row per merchant and date on which the bank's own indicators were known.",
+    {**MERCHANT, "extras": Column("map<string,string>", "Indicators by name"), **DELIVERED},
+)
+
+# Dimensions: undated sources, as they stand now.
+
+CUSTOMERS = Table(
+    "customers",
+    "One row per customer of the source.",
+    {
+        **CUSTOMER,
+        "marketing_consent": flag("Null where the source doesn't say"),
+        "age": number("Years"),
+        "income": number("In the source's own unit"),
+        **{
+            name: text("As in the source")
+            for name in ("gender", "marital_status", "education", "job_type")
+        },
+        "home_district": text("Where the customer lives"),
+        "work_district": text("Where the customer works"),
+        "postal_code": text("Locates a home that has no coordinates"),
+        **POINT,
+    },
+    key=("customer_id",),
+)
+MERCHANTS = Table(
+    "merchants",
+    "One row per merchant of the source.",
+    {
+        **MERCHANT,
+        "name": text("Trading name"),
+        **TRADE,
+        "district": text("Where it trades"),
+        "postal_code": text("Locates a merchant that has no coordinates"),
+        **POINT,
+        "online": flag("Has no place to visit"),
+    },
+    key=("merchant_id",),
+)
+DISTRICTS = Table(
+    "districts",
+    "One row per district.",
+    {
+        "district": text("The district"),
+        "population": number("Residents"),
+        "household_income": number("Mean"),
+    },
+    key=("district",),
+)
+PLACES = Table("places", "One row per point of interest.", {**POINT, "category": text("Its kind")})
+POSTAL_CODES = Table(
+    "postal_codes",
+    "One row per postal code.",
+    {"postal_code": text("Upper case, without spaces"), **POINT},
+    key=("postal_code",),
+)
+CAMPAIGNS = Table(
+    "campaigns",
+    "One row per campaign ever accepted. One that leaves the source stays, as withdrawn.",
+    {
+        **CAMPAIGN,
+        **MERCHANT,
+        "start_date": day("First day of the offer"),
+        "end_date": day("Last day of the offer"),
+        "discount_type": text("percent or amount"),
+        "discount": money("10 is 10%, or 10.00"),
+        "redemptions_target": number("Redemptions wanted by the end"),
+        "opportunity": text("Audience: in all of these opportunities, comma-separated"),
+        "loyalty": text("Audience: any of loyal, shared, competitors, non_customers"),
+        "frequency": text("Audience: any of low, medium, high"),
+        "spending": text("Audience: any of low, medium, high"),
+        "max_distance_km": number("Audience: from where the customer shops"),
+        "min_amount": money("The smallest purchase that is rewarded"),
+        "max_amount": money("The most of a purchase that the discount applies to"),
+        "max_per_customer": number("Rewards for one customer; null is 1"),
+        "max_impressions": number("Cap on impressions"),
+        "max_redemption_cost": money("Cap on rewards and redemption fees"),
+        "max_total_cost": money("Cap on those and impression fees"),
+        "holdout": number("Share of the audience held out; null is offers.holdout"),
+        "status": text("active, paused or withdrawn"),
+        "title": text("Shown to the customer"),
+        "description": text("Shown to the customer"),
+        "banner": text("Address of the picture"),
+        "link": text("Address of the offer"),
+        "extras": Column("map<string,string>", "Other languages: title_fr, description_fr, ..."),
+    },
+    key=("campaign_id",),
+)
+
+# Merchants.
+
+MERCHANT_EDGES = Table(
+    "merchant_edges",
+    "One row per pair of eligible merchants with a customer in common in the last 6 months.",
+    {
+        "src": text("The merchant whose id sorts first"),
+        "dst": text("The other merchant"),
+        "shared_customers": count("Distinct customers of both"),
+    },
+    MONTHLY,
+    key=("src", "dst"),
+    rules=("src < dst", "shared_customers > 0"),
+)
+SETTING_FEATURES = {
+    "places": number("Points of interest nearby"),
+    "place_diversity": number("Entropy of their categories"),
+    "district_population": number("Residents of its district"),
+    "district_income": number("Household income in its district"),
+}
+REVENUE_FEATURES = {
+    "revenue": money("Net of refunds"),
+    "purchases": count("Positive amounts"),
+    "customers": count("Distinct customers"),
+}
+CUSTOMER_FEATURES = {
+    **{
+        f"{trait}_{centre}": number(f"The {centre} {trait} of its customers")
+        for trait in ("age", "income")
+        for centre in ("mean", "median")
+    },
+    **{
+        f"{trait}_entropy": number(f"Entropy of its customers' {trait}")
+        for trait in (
+            *("gender", "job_type", "education", "marital_status"),
+            *("home_district", "work_district"),
+        )
+    },
+    "home_districts": number("Districts where its customers live"),
+    "work_districts": number("Districts where its customers work"),
+}
+NETWORK_FEATURES = {
+    "degree": count("Neighbours"),
+    "strength": count("Sum of its edges' weights"),
+    "betweenness": number("Shortest paths through it; unnormalised, each pair once"),
+    "closeness": number("Wasserman-Faust; 0 when isolated"),
+    "eigenvector": number("Weighted, unit length"),
+    "geographic_diversity": number("Weighted entropy of its neighbours' districts"),
+    "category_diversity": number("Weighted entropy of its neighbours' categories"),
+}
+MOVEMENT_FEATURES = {
+    "last_month_share": number("Share of its purchases in the last month"),
+    "purchase_slope": number("Least-squares slope of monthly shares of purchases"),
+    "revenue_slope": number("The same for sales"),
+    "peak_month_share": number("Share of its sales in its best month"),
+    "active_months": number("Months with a purchase, of 6"),
+    "idle_days": number("Days since the last purchase"),
+    "top_purchase_share": number("Share of its sales in the largest purchase"),
+    "concentration": number("Herfindahl index of sales by customer"),
+    "one_off_share": number("Share of customers with one purchase"),
+    "new_customer_share": number("Share of customers who didn't buy in the period before"),
+    "retention": number("Share of the period before's customers who came back"),
+    "revenue_growth": number("Log ratio of sales to the period before"),
+    "purchase_growth": number("The same for purchases"),
+    "customer_growth": number("The same for customers"),
+    "revenue_growth_gap": number("revenue_growth less the median of its peers"),
+    "purchase_growth_gap": number("purchase_growth less the median of its peers"),
+    "customer_growth_gap": number("customer_growth less the median of its peers"),
+    "neighbour_slope": number("Weighted mean purchase_slope of its neighbours"),
+    "neighbour_growth": number("Weighted mean purchase_growth of its neighbours"),
+    "season": number("Calendar month of as_of"),
+}
+MERCHANT_FEATURES = Table(
+    "merchant_features",
+    "One row per eligible merchant, over the last 6 calendar months.",
+    {
+        **MERCHANT,
+        **TRADE,
+        "district": text("Where it trades"),
+        "peers": text("The group that its growth is judged against"),
+        "component": text("The first merchant_id of its connected component"),
+        "path_error": number("Estimated relative error of sampled path measures; 0 when exact"),
+        **SETTING_FEATURES,
+        **REVENUE_FEATURES,
+        **CUSTOMER_FEATURES,
+        **NETWORK_FEATURES,
+        **MOVEMENT_FEATURES,
+    },
+    MONTHLY,
+    key=("merchant_id",),
+    rules=("revenue > 0", "strength >= degree"),
+)
+MERCHANT_LABELS = Table(
+    "merchant_labels",
+    "One row per merchant that was eligible 6 months before as_of. Growth, not credit risk.",
+    {
+        **MERCHANT,
+        "label": text("poor, medium or well: none, some or all changes at its peers' median"),
+        "revenue_change": number("Relative to the period before; -1 if it vanished"),
+        "purchases_change": number("The same for purchases"),
+        "customers_change": number("The same for distinct customers"),
+        "peers": text("The group that it was judged against"),
+    },
+    MONTHLY,
+    key=("merchant_id",),
+)
+MERCHANT_PERFORMANCE = Table(
+    "merchant_performance",
+    "One row per eligible merchant: its label 6 months from now. Growth, not credit risk.",
+    {
+        **MERCHANT,
+        **{f"p_{label}": number(f"Chance of {label}") for label in ("poor", "medium", "well")},
+        "predicted": text("The likeliest label"),
+        **MODEL,
+    },
+    MONTHLY,
+    key=("merchant_id",),
+    rules=("abs(p_poor + p_medium + p_well - 1) < 1e-6",),
+)
+MERCHANT_CREDIT = Table(
+    "merchant_credit",
+    "One row per merchant with features or indicators.",
+    {
+        **MERCHANT,
+        "default_probability": number("Calibrated"),
+        "grade": text("A is safest"),
+        "reasons": Column("array<string>", "Up to four things that raise its risk, worst first"),
+        **MODEL,
+    },
+    MONTHLY,
+    key=("merchant_id",),
+    rules=shares("default_probability"),
+)
+
+# Marketing: made from consenting customers' non-sensitive purchases of the last 365 days.
+
+MERCHANT_CATALOGUE = Table(
+    "merchant_catalogue",
+    "One row per merchant that marketing may know of.",
+    {
+        **MERCHANT,
+        **CATEGORY,
+        "district": text("Where it trades"),
+        **POINT,
+        "online": flag("Has no place to visit"),
+        "purchases": count("In the last 365 days"),
+        "first_purchase": day("Within those days"),
+        "last_purchase": day("Within those days"),
+    },
+    NIGHTLY,
+    key=("merchant_id",),
+)
+CUSTOMER_PROFILES = Table(
+    "customer_profiles",
+    "One row per customer whom marketing may address.",
+    {
+        **CUSTOMER,
+        "home_latitude": number("From the customers source"),
+        "home_longitude": number("From the customers source"),
+        "shopping_latitude": number("Median over purchases at merchants with a place"),
+        "shopping_longitude": number("Median over purchases at merchants with a place"),
+    },
+    NIGHTLY,
+    key=("customer_id",),
+)
+CUSTOMER_SEGMENTS = Table(
+    "customer_segments",
+    "One row per customer and category bought in.",
+    {
+        **CUSTOMER,
+        **CATEGORY,
+        "frequency": text("low, medium or high, by number of purchases"),
+        "spending": text("low, medium or high, by mean amount"),
+        "purchases": count("In the last 365 days"),
+        "spend": number("Their sum"),
+        "median_amount": number("Their median"),
+    },
+    NIGHTLY,
+    key=("customer_id", "category"),
+    rules=("purchases > 0",),
+)
+LIKELIHOOD_MODELS = Table(
+    "likelihood_models",
+    "One row per trained purchase-likelihood model.",
+    {**MODEL, "body": text("The trees and horizon curves, as JSON")},
+    MONTHLY,
+    key=("model",),
+)
+PURCHASE_LIKELIHOOD = Table(
+    "purchase_likelihood",
+    "One row per active customer and category that is theirs already, or among the commonest.",
+    {
+        **CUSTOMER,
+        **CATEGORY,
+        "likelihood": number("Chance of a purchase in the next 30 days"),
+        **MODEL,
+        "model_as_of": day("When that model was trained"),
+    },
+    NIGHTLY,
+    key=("customer_id", "category"),
+    rules=shares("likelihood"),
+)
+RECOMMENDATIONS = Table(
+    "recommendations",
+    "The best merchants that each consenting customer has not used in the last 365 days.",
+    {
+        **CUSTOMER,
+        "rank": count("From 1"),
+        **MERCHANT,
+        "score": number("Comparable within one customer and model"),
+        "model": text("The model that served"),
+        "because": text("The customer's own merchant that best explains it"),
+    },
+    WEEKLY,
+    key=("customer_id", "rank"),
+)
+
+# Campaigns. Offers for as_of are shown on the day after.
+
+CAMPAIGN_SALIENCE = Table(
+    "campaign_salience",
+    "One row per campaign, until 90 days after its end: its pace, funnel and budget.",
+    {
+        **CAMPAIGN,
+        **MERCHANT,
+        "status": text("active, capped, paused, withdrawn, scheduled, ended or unknown_merchant"),
+        "time_ratio": number("Share of its days gone; null outside its dates"),
+        "accomplishment_ratio": number("redemptions / redemptions_target"),
+        "salience": number("time_ratio - accomplishment_ratio"),
+        "audience_size": count("Customers who pass its filters tonight, holdouts included"),
+        "offers": count("Issued on earlier nights"),
+        "impressions": count("So far"),
+        "acceptances": count("Customers who have accepted"),
+        "redemptions": count("So far, less those refunded in full"),
+        "spent": money("Rewards and fees so far"),
+        "committed": money("Expected further cost of offers already made"),
+        "quota": count("The most customers it may be served to tomorrow; null if uncapped"),
+        "reason": text("Why it stands as it does"),
+    },
+    NIGHTLY,
+    key=("campaign_id",),
+)
+SCORES = {
+    "likelihood": number("Chance of a purchase in the category in the campaign's remaining days"),
+    "proximity": number("exp(-distance / kappa)"),
+    "activity": number("Business with the merchant, against its best customer's"),
+    "loyalty": number("The merchant's share of the customer's business in the category"),
+    "fitness": number("Closeness of the customer's median amount to the merchant's"),
+    "merchant_likelihood": number("likelihood x loyalty"),
+    "user_salience": number("Weighted mean of the five factors that are known"),
+    "salience": number("user_salience blended with the campaign's salience"),
+}
+CUSTOMER_SALIENCE = Table(
+    "customer_salience",
+    "Each customer's best campaigns, among those whose audience they are in.",
+    {
+        **CUSTOMER,
+        **CAMPAIGN,
+        **MERCHANT,
+        **SCORES,
+        "held_out": flag("In the campaign's control group"),
+        "servable": flag("False for holdouts and spent quotas"),
+        "draw": count("Its rank in tonight's draw, if drawn; a holdout's is the rank it lost"),
+    },
+    NIGHTLY,
+    key=("customer_id", "campaign_id"),
+    rules=(*shares("user_salience"), "NOT (held_out AND servable)"),
+)
+OFFERS = Table(
+    "offers",
+    "The offers to show each customer on the day after as_of.",
+    {**CUSTOMER, "rank": count("From 1"), **CAMPAIGN, **MERCHANT, **SCORES},
+    NIGHTLY,
+    key=("customer_id", "rank"),
+    record=True,
+)
+CAMPAIGN_DRAWS = Table(
+    "campaign_draws",
+    "One row per campaign and customer, on the night of their first draw.",
+    {**CAMPAIGN, **CUSTOMER, "held_out": flag("Drawn, but not shown")},
+    NIGHTLY,
+    key=("campaign_id", "customer_id"),
+    record=True,
+)
+OFFER_COUNTS = Table(
+    "offer_counts",
+    "One row per campaign that was offered.",
+    {**CAMPAIGN, "offers": count("Its rows in offers that night")},
+    NIGHTLY,
+    key=("campaign_id",),
+    record=True,
+)
+REDEMPTIONS = Table(
+    "redemptions",
+    "Every rewarded purchase up to as_of. Each night holds them all, so read one night.",
+    {
+        **CUSTOMER,
+        **CAMPAIGN,
+        **MERCHANT,
+        "accepted_on": day("When the offer was accepted"),
+        "date": day("When the purchase was made"),
+        "amount": money("The purchase"),
+        "refunded": money("How much of it has been refunded"),
+        "reward": money("Owed to the customer, after refunds"),
+    },
+    NIGHTLY,
+    rules=("reward BETWEEN 0 AND amount",),
+    money=True,
+)
+CAMPAIGN_LIFT = Table(
+    "campaign_lift",
+    "One row per campaign: who bought at the merchant after their first draw, shown or held out.",
+    {
+        **CAMPAIGN,
+        "treated": count("Customers drawn and shown"),
+        "treated_buyers": count("Those who bought since"),
+        "held_out": count("Customers drawn and held out"),
+        "held_out_buyers": count("Those who bought since"),
+        "lift": number("Relative gain in the share who bought; 0.1 is 10%"),
+        "lift_low": number("95% interval"),
+        "lift_high": number("95% interval"),
+        "verdict": text("positive, negative or inconclusive"),
+    },
+    NIGHTLY,
+    key=("campaign_id",),
+)
+MERCHANT_STATEMENTS = Table(
+    "merchant_statements",
+    "What each merchant is charged for the month.",
+    {
+        **MERCHANT,
+        "discounts": money("Rewards on this month's purchases"),
+        "fees": money("Subscription, impression and redemption fees"),
+        "corrections": money("Changes to earlier months' rewards: refunds and late rows"),
+        "total": money("Their sum"),
+        "impressions": count("Not charged for before"),
+        "redemptions": count("Not charged for before"),
+    },
+    MONTHLY,
+    key=("merchant_id",),
+    rules=("total = discounts + fees + corrections",),
+    record=True,
+)
+CUSTOMER_STATEMENTS = Table(
+    "customer_statements",
+    "What each customer is credited for the month.",
+    {
+        **CUSTOMER,
+        "cashback": money("Rewards on this month's purchases"),
+        "corrections": money("Changes to earlier months' rewards: refunds and late rows"),
+        "total": money("Their sum"),
+    },
+    MONTHLY,
+    key=("customer_id",),
+    rules=("total = cashback + corrections",),
+    record=True,
+    money=True,
+)
+
+# Operations.
+
+MODEL_METRICS = Table(
+    "model_metrics",
+    "How each candidate did at training, on later rows than it learnt from.",
+    {
+        "model": text("performance, likelihood, credit or recommender"),
+        "candidate": text("What was tried"),
+        "metric": text("What was measured"),
+        "segment": text("all, or the category, band or feature measured"),
+        "value": number("The candidate's figure"),
+        "baseline": number("The simple baseline's; for calibration, the mean prediction"),
+        "sample_size": count("Rows judged"),
+    },
+    NIGHTLY,
+    key=("model", "candidate", "metric", "segment"),
+)
+QUARANTINE = Table(
+    "quarantine",
+    "One row per bad row: where it is and what is wrong, never what it says.",
+    {"source": text("The source"), **POSITION, "reason": text("What is wrong")},
+)
+OUTCOMES = ("accepted", "duplicate", "excluded", "quarantined")
+DELIVERIES = Table(
+    "deliveries",
+    "One row per file read. Its rows, and its amounts, are the sums of the four outcomes.",
+    {
+        "source": text("The source"),
+        "file": POSITION["file"],
+        "rows": count("Rows in"),
+        **{outcome: count(f"Rows {outcome}") for outcome in OUTCOMES},
+        "amount": money("Their readable amounts, in the warehouse's currency"),
+        **{f"{outcome}_amount": money(f"Amounts {outcome}") for outcome in OUTCOMES},
+    },
+    key=("source", "file"),
+    rules=(f"rows = {' + '.join(OUTCOMES)}",),
+)
+PUBLISHED = Table(
+    "published",
+    "The last commit of a night. Read each table at this version and table_as_of.",
+    {
+        "table_name": text("The table"),
+        "version": count("Its Delta version"),
+        "table_as_of": day("Its as_of for this night"),
+    },
+    NIGHTLY,
+    key=("table_name",),
+)
+RUNS = Table(
+    "runs",
+    "One row per job and date that a command worked on.",
+    {
+        "as_of": day("The date built"),
+        "job": text("The job"),
+        "status": text("succeeded, skipped or failed"),
+        "started_at": instant("By the clock"),
+        "seconds": number("Shared by the dates built in one pass"),
+        "rows": count("Rows written to its first table"),
+        "row_counts": Column("map<string,bigint>", "Rows by table; for ingest, by outcome"),
+        "models": Column("array<string>", "Models used"),
+        "code_version": text("Of spendgraph"),
+        "settings_hash": text("Of the settings that the job uses"),
+        "message": text("What the job had to say, or why it failed"),
+    },
+)
+
+ALL = {table.name: table for table in list(globals().values()) if isinstance(table, Table)}
