@@ -46,7 +46,9 @@ def test_alias_tables_hold_the_weights(seed):
     np.testing.assert_allclose(chance, weights / weights.sum(), rtol=1e-4)
 
 
-def test_vectors_recover_planted_communities():
+@pytest.mark.parametrize("large_above", [10, 10_000])
+def test_vectors_recover_planted_communities(monkeypatch, large_above):
+    monkeypatch.setattr("spendgraph.kernels.node2vec.LARGE_GRAPH_VERTICES", large_above)
     weights, together = communities()
     vectors = node2vec(weights, **SETTINGS, seed=0)
     assert roc_auc_score(together.ravel(), np.corrcoef(vectors).ravel()) > 0.99

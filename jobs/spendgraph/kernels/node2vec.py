@@ -8,8 +8,8 @@ from scipy.sparse import csr_array
 from spendgraph.errors import UserError
 from spendgraph.kernels.walks import alias_tables, draw, random_walks
 
-LEARNING_RATE = 0.016  # below word2vec's 0.025, as our steps are fewer and noisier
-NEGATIVE_WEIGHT = 5
+LARGE_GRAPH_VERTICES = 10_000
+NEGATIVES_PER_PAIR = 5
 FREQUENT_SHARE = 1e-3  # word2vec's threshold for skipping some visits to the commonest vertices
 
 
@@ -39,7 +39,11 @@ def node2vec(
     rng = np.random.default_rng([seed, 1])
     vectors = (2 * rng.random((n, dimensions), np.float32) - 1) / dimensions
     vectors[visits == 0] = 0
-    _skip_gram(vectors, paths, window, np.sqrt(rarity) + rarity, (vertices, *noise), rng)
+    # A large graph draws one negative that counts five times. The expected gradient is word2vec's
+    # for a third of the arithmetic, but it is noisier, so the steps are smaller.
+    draws, first_rate = (NEGATIVES_PER_PAIR, 0.025) if n <= LARGE_GRAPH_VERTICES else (1, 0.016)
+    survival = np.sqrt(rarity) + rarity
+    _skip_gram(vectors, paths, window, draws, first_rate, survival, (vertices, *noise), rng)
     return vectors
 
 
@@ -48,23 +52,22 @@ def _skip_gram(
     vectors: np.ndarray,
     paths: np.ndarray,
     window: int,
+    draws: int,
+    first_rate: float,
     survival: np.ndarray,
     noise: tuple[np.ndarray, np.ndarray, np.ndarray],
     rng: np.random.Generator,
 ) -> None:
-    """One pass of gradient descent, with a step per visit to a vertex.
-
-    word2vec draws five negatives for each pair. Here one counts five times: the expected gradient
-    is the same, for a third of the arithmetic.
-    """
+    """One pass of gradient descent, with a step per visit and `draws` negatives per pair."""
     n, dimensions = vectors.shape
     choices, keep, alias = noise
     contexts = np.zeros((n, dimensions), np.float32)
     kept = np.empty(paths.shape[1], np.int32)
-    targets, steps = np.empty(4 * window, np.int32), np.empty(4 * window, np.float32)
+    targets = np.empty(2 * window * (1 + draws), np.int32)
+    steps = np.empty(len(targets), np.float32)
     centre, change = np.empty(dimensions, np.float32), np.empty(dimensions, np.float32)
     for done in range(len(paths)):
-        rate = LEARNING_RATE * (1 - done / len(paths))
+        rate = first_rate * (1 - done / len(paths))
         length = 0
         for vertex in paths[done]:
             kept[length] = vertex
@@ -75,23 +78,24 @@ def _skip_gram(
             for near in range(max(at - reach, 0), min(at + reach + 1, length)):
                 targets[pairs] = kept[near]
                 pairs += near != at
-            for target in range(pairs, 2 * pairs):
+            count = pairs * (1 + draws)
+            for target in range(pairs, count):
                 targets[target] = draw(choices, keep, alias, 0, n, rng.random())
 
             for axis in range(dimensions):
                 centre[axis], change[axis] = vectors[kept[at], axis], 0
-            for target in range(2 * pairs):
+            for target in range(count):
                 row, score = targets[target], np.float32(0)
                 for axis in range(dimensions):
                     score += centre[axis] * contexts[row, axis]
                 steps[target] = score
-            for target in range(2 * pairs):
+            for target in range(count):
                 likelihood = 1 / (1 + np.exp(-max(steps[target], np.float32(-30))))
                 if target < pairs:
                     steps[target] = rate * (1 - likelihood)
                 else:
-                    steps[target] = -rate * likelihood * NEGATIVE_WEIGHT
-            for target in range(2 * pairs):
+                    steps[target] = -rate * likelihood * NEGATIVES_PER_PAIR / draws
+            for target in range(count):
                 row, step = targets[target], steps[target]
                 for axis in range(dimensions):
                     change[axis] += step * contexts[row, axis]
