@@ -9,23 +9,21 @@ from numba import njit
 
 
 @njit(cache=True, nogil=True)
-def _keep_best(
-    touched: np.ndarray, totals: np.ndarray, best: np.ndarray, scores: np.ndarray
-) -> int:
+def _keep_best(touched: np.ndarray, totals: np.ndarray, best: np.ndarray) -> int:
     """Fills best with the touched merchants of highest positive total, and says how many."""
-    size = 0
+    # Positive floats order as their bits do, so one integer holds a total and its tie-break.
+    bits, keys, size = totals.view(np.int32), np.zeros(len(best), np.int64), 0
     for merchant in touched:
-        total = totals[merchant]
-        place = size
-        while place and (
-            total > scores[place - 1] or (total == scores[place - 1] and merchant < best[place - 1])
-        ):
-            if place < len(best):
-                best[place], scores[place] = best[place - 1], scores[place - 1]
-            place -= 1
-        if place < len(best) and total > 0:
-            best[place], scores[place] = merchant, total
-            size = min(size + 1, len(best))
+        key = (np.int64(bits[merchant]) << 32) - merchant
+        if key > keys[-1]:
+            place = min(size, len(best) - 1)
+            size = place + 1
+            while place > 0 and key > keys[place - 1]:
+                keys[place] = keys[place - 1]
+                place -= 1
+            keys[place] = key
+    for place in range(size):
+        best[place] = -keys[place] & 0xFFFFFFFF
     return size
 
 
@@ -53,7 +51,6 @@ def strongest_links(
     sums = np.zeros((len(appeal), 2), np.float32)
     totals = np.zeros(len(appeal), np.float32)
     touched = np.zeros(len(appeal) + 1, np.int32)
-    scores = np.zeros(neighbours.shape[1], np.float32)
     for source in range(len(appeal)):
         count = 0
         for visit in by_merchant[merchant_starts[source] : merchant_starts[source + 1]]:
@@ -67,7 +64,7 @@ def strongest_links(
         for target in touched[:count]:
             totals[target] = sums[target, 0] * appeal[target]
         totals[source] = 0
-        for place in range(_keep_best(touched[:count], totals, neighbours[source], scores)):
+        for place in range(_keep_best(touched[:count], totals, neighbours[source])):
             links[source, place, 0] = sums[neighbours[source, place], 0]
             links[source, place, 1] = sums[neighbours[source, place], 1]
         for target in touched[:count]:
@@ -94,8 +91,9 @@ def retrieve(
     """
     totals = np.zeros(len(neighbours), np.float32)
     touched = np.zeros(len(neighbours) + 1, np.int32)
-    places = np.full(len(neighbours), -1, np.int32)
-    scores = np.zeros(candidates.shape[1], np.float32)
+    places = np.full(len(neighbours) + 1, -1, np.int32)  # padding reads the last
+    useful = np.zeros(neighbours.shape[1], np.int32)
+    strongest = np.zeros(candidates.shape[1], np.float32)
     for customer in range(len(candidates)):
         known = merchants[starts[customer] : starts[customer + 1]]
         count = 0
@@ -109,21 +107,21 @@ def retrieve(
                 totals[target] += links[source, link, 0]
         for source in known:
             totals[source] = 0
-        size = _keep_best(touched[:count], totals, candidates[customer], scores)
+        size = _keep_best(touched[:count], totals, candidates[customer])
         for target in touched[:count]:
             totals[target] = 0
 
         for place in range(size):
             places[candidates[customer, place]] = place
-            scores[place] = 0
+            strongest[place] = 0
         for visit in range(starts[customer], starts[customer + 1]):
             source = merchants[visit]
+            count = 0
             for link in range(neighbours.shape[1]):
-                if neighbours[source, link] < 0:
-                    break
+                useful[count] = link
+                count += places[neighbours[source, link]] >= 0
+            for link in useful[:count]:
                 place = places[neighbours[source, link]]
-                if place < 0:
-                    continue
                 strength = links[source, link, 0]
                 evidence[customer, 0, place] += strength
                 evidence[customer, 1, place] += strength * habit[visit]
@@ -131,8 +129,8 @@ def retrieve(
                 evidence[customer, 3, place] += np.sqrt(strength)
                 evidence[customer, 4, place] += strength * strength
                 evidence[customer, 5, place] += links[source, link, 1] * habit[visit]
-                if strength > scores[place]:
-                    scores[place], because[customer, place] = strength, source
+                if strength > strongest[place]:
+                    strongest[place], because[customer, place] = strength, source
         for place in range(size):
             places[candidates[customer, place]] = -1
 
@@ -203,3 +201,22 @@ def first_unknown(
                 if taken_by[merchant] != customer:
                     chosen[customer, filled], taken_by[merchant] = merchant, customer
                     filled += 1
+
+
+@njit(cache=True, nogil=True)
+def look_up(
+    starts: np.ndarray, columns: np.ndarray, values: np.ndarray, rows: np.ndarray, asked: np.ndarray
+) -> np.ndarray:
+    """matrix[rows[c], asked[c, p]] of a sorted CSR matrix, by bisection: SciPy scans the row."""
+    found = np.zeros(asked.shape)
+    for customer in range(len(asked)):
+        start, end = starts[rows[customer]], starts[rows[customer] + 1]
+        for place in range(asked.shape[1] if end > start else 0):
+            entry, left = start, end - start
+            while left > 1:
+                half = left >> 1
+                entry += half * (columns[entry + half] <= asked[customer, place])
+                left -= half
+            if columns[entry] == asked[customer, place]:
+                found[customer, place] = values[entry]
+    return found

@@ -14,7 +14,8 @@ from spendgraph.kernels.neumf import Fields, Head, Network, unvisited
 
 BATCH_ROWS = 256
 BUFFER_BATCHES = 256  # a fixed buffer, so that any number of rows shares one compilation
-OPTIMISERS = {"adam": optax.adam(0.001), "sgd": optax.sgd(0.01)}
+ADAM_RATE = 0.003
+OPTIMISERS = {"adam": optax.adam(ADAM_RATE), "sgd": optax.sgd(0.01)}
 
 
 class _State(NamedTuple):

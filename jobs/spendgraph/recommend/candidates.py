@@ -17,13 +17,15 @@ HABIT_HALF_LIFE_DAYS = 120
 FRESH_HALF_LIFE_DAYS = 20
 TOGETHER_DAYS = 14.0
 RADII_KM = (0.3, 3.0)
+COMPARED_ROWS = 3  # the first rows of a profile are also set against the customer's own merchants
 
 
 @dataclass(frozen=True)
 class CoCustomerGraph:
-    """link(i, j) = sum over shared customers of recency at j / sqrt(merchants known) / n_i^0.8.
+    """A damped two-step random walk from merchant i, which has n_i customers.
 
-    It is a damped two-step random walk from merchant i, which has n_i customers.
+    link(i, j) = sum over shared customers of recency x sqrt(loyalty / merchants known) / n_i^0.8,
+    with their recency and loyalty at j.
     """
 
     neighbours: np.ndarray  # merchants x NEIGHBOURS
@@ -39,7 +41,7 @@ class CoCustomerGraph:
         visits = visits.where(visits.established()[visits.merchant] & ordinary[visits.customer])
         customers = visits.per_merchant()
         recency = 0.5 ** (visits.last_age / LINK_HALF_LIFE_DAYS)
-        weights = recency / np.sqrt(visits.merchants_known[visits.customer])
+        weights = recency * np.sqrt(_loyalty(visits) / visits.merchants_known[visits.customer])
         by_merchant = visits.matrix(np.arange(len(weights))).tocsc()
 
         targets = np.full((len(customers), NEIGHBOURS), -1, np.int32)
@@ -52,6 +54,7 @@ class CoCustomerGraph:
             by_merchant.data,
             by_merchant.indptr.astype(np.int64),
             visits.customer,
+            # Without the damping, the same few chains would fill every merchant's list.
             (allowed / (customers + 2) ** 0.2).astype(np.float32),
             TOGETHER_DAYS,
             targets,
@@ -64,7 +67,7 @@ class CoCustomerGraph:
         """Each customer's candidates, and their features: customers x features x places."""
         found = Ranking.empty(len(visits.people), max(places, CANDIDATES))
         merchants, catalogue = found.merchants, visits.catalogue
-        loyalty = 1 + np.log(visits.days)
+        loyalty = _loyalty(visits)
         habit = _shares(visits, loyalty * 0.5 ** (visits.last_age / HABIT_HALF_LIFE_DAYS))
         fresh = _shares(visits, loyalty * 0.5 ** (visits.last_age / FRESH_HALF_LIFE_DAYS))
         known = visits.starts, visits.merchant
@@ -82,6 +85,8 @@ class CoCustomerGraph:
         from_home = np.einsum("cpx,cpx->cp", offset_km, offset_km)
         local = self.popularity.scores(visits.people["area"], merchants)
         breadth = np.maximum(visits.merchants_known, 1).astype(np.float32)[:, None]
+        profile = self.profile[:, merchants]
+        usual = visits.matrix(habit) @ self.profile[:COMPARED_ROWS].T
         columns = [
             *_relative(evidence).transpose(1, 0, 2),
             np.log(evidence[:, 0] / breadth + np.float32(1e-4)),
@@ -91,9 +96,14 @@ class CoCustomerGraph:
             np.log1p(np.fmin(from_home, np.float32(100**2))),
             np.log((local + 1e-9) / (self.popularity.overall_share[merchants] + 1e-9)),
             np.broadcast_to(np.log(breadth), merchants.shape),
-            *self.profile[:, merchants],
+            *profile,
+            *abs(profile[:COMPARED_ROWS] - usual.T[:, :, None]),
         ]
         return found, np.stack(columns, axis=1, dtype=np.float32)
+
+
+def _loyalty(visits: Visits) -> np.ndarray:
+    return 1 + np.log(visits.days)
 
 
 def _shares(visits: Visits, weights: np.ndarray) -> np.ndarray:
@@ -109,7 +119,7 @@ def _relative(evidence: np.ndarray) -> np.ndarray:
 
 
 def _profile(visits: Visits) -> np.ndarray:
-    """Features x merchants: size, trend, age, how often customers return, and who they are."""
+    """Features x merchants: size, how often customers return, who they are, trend and age."""
     customers = visits.per_merchant() + 1
     idle_days = np.full(len(customers), visits.last_age.max(initial=0))
     np.minimum.at(idle_days, visits.merchant, visits.last_age)
@@ -123,13 +133,13 @@ def _profile(visits: Visits) -> np.ndarray:
 
     rows = [
         np.log(customers),
+        visits.per_merchant(np.log(visits.days)) / customers,
+        visits.per_merchant(np.log(visits.merchants_known[visits.customer])) / customers,
         lately(visits.last_age, 60),
         lately(visits.first_age, 60),
         lately(visits.first_age, 14),
         np.log1p(idle_days),
         np.log1p(oldest_days.max(initial=0) - oldest_days),
-        visits.per_merchant(np.log(visits.days)) / customers,
-        visits.per_merchant(np.log(visits.merchants_known[visits.customer])) / customers,
         np.log((np.bincount(category, customers - 1)[category] + 1) / (len(visits.merchant) + 1)),
         visits.catalogue.online,
     ]

@@ -169,7 +169,9 @@ class History:
 
 def labels(*columns: pd.Series) -> pd.Index:
     """The distinct values of the columns, as sorted text."""
-    distinct = {str(value) for column in columns for value in column.dropna().unique()}
+    distinct = {
+        str(value) for column in columns for value in column.drop_duplicates().dropna().tolist()
+    }
     return pd.Index(sorted(distinct), dtype=object)
 
 

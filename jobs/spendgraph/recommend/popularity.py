@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.sparse import csr_array
 
-from spendgraph.kernels.neighbours import first_unknown
+from spendgraph.kernels.neighbours import first_unknown, look_up
 from spendgraph.recommend.history import Visits
 from spendgraph.recommend.ranking import Ranking
 
@@ -53,10 +53,9 @@ class LocalPopularity:
 
     def scores(self, areas: np.ndarray, merchants: np.ndarray) -> np.ndarray:
         """The score of each of a row of merchants, in that row's area."""
-        if not merchants.size:
-            return np.zeros(merchants.shape)
-        local = self.buyers[np.repeat(areas, merchants.shape[1]), merchants.ravel()]
-        buyers = local.reshape(merchants.shape) + PRIOR_CUSTOMERS * self.overall_share[merchants]
+        rows = areas % len(self.customers)
+        local = look_up(self.buyers.indptr, self.buyers.indices, self.buyers.data, rows, merchants)
+        buyers = local + PRIOR_CUSTOMERS * self.overall_share[merchants]
         return buyers / (self.customers[areas, None] + PRIOR_CUSTOMERS)
 
     def complete(self, visits: Visits, ranking: Ranking) -> Ranking:

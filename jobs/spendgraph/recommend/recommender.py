@@ -54,6 +54,8 @@ class Recommender:
         if self.model is not None:
             purchases = np.bincount(visits.customer, visits.purchases)
             regulars = np.flatnonzero(purchases >= self.settings.min_purchases)
+            # People of one area share merchants, whose links then stay in the cache too.
+            regulars = regulars[np.argsort(visits.people["area"][regulars], kind="stable")]
             for start in range(0, len(regulars), CHUNK_CUSTOMERS):
                 chunk = regulars[start : start + CHUNK_CUSTOMERS]
                 ranked = self.model.rank(visits.of_customers(chunk), places)
