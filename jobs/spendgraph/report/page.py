@@ -1,0 +1,173 @@
+"""One published night as one HTML page that opens offline. It reads no customer's rows."""
+
+from typing import Any
+
+import pandas as pd
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from spendgraph import __version__, tables
+from spendgraph.cadence import Cadence, describe_dates
+from spendgraph.report import network
+from spendgraph.runtime.reader import Published
+
+Row = dict[str, Any]
+
+LISTED = 8
+"""The length of each top list."""
+
+MODELS = {
+    "performance": ("merchant_performance", "baseline"),
+    "credit": ("merchant_credit", "baseline"),
+    "likelihood": ("likelihood_model", "baseline"),
+    "recommender": ("recommendations", "popularity"),
+}
+"""The job that trains each model, and the name that its baseline goes by."""
+
+_LEADING_METRICS = ("auc", "auc_low", "auc_high", "rmse", "ndcg@10")
+_WHOLE_SEGMENTS = ("all", "later decisions")
+
+
+def render(published: Published) -> str:
+    templates = Environment(
+        loader=PackageLoader("spendgraph", "report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        finalize=lambda value: "" if value is None else value,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters |= {"figure": _figure, "dates": describe_dates}
+    return templates.get_template("page.html").render(
+        version=__version__,
+        night=published.night,
+        ledger=published.ledger,
+        contents=published.contents.groupby("table_as_of").groups,
+        outcomes=tables.OUTCOMES,
+        jobs=_jobs(published),
+        sources=_sources(published),
+        bad_rows=_bad_rows(published),
+        campaigns=_campaigns(published),
+        models={name: _model(published, name) for name in MODELS},
+        network=_network(published),
+        watch=_watch(published),
+    )
+
+
+def _figure(value: Any, spec: str = ",.0f") -> str:
+    return "\N{EN DASH}" if pd.isna(value) else format(value, spec).replace("-", "\N{MINUS SIGN}")
+
+
+def _rows(frame: pd.DataFrame) -> list[Row]:
+    """With None for every kind of null."""
+    return frame.astype(object).where(frame.notna(), None).to_dict("records")
+
+
+def _named(published: Published, frame: pd.DataFrame) -> pd.DataFrame:
+    """Adds each merchant's name, which is its id where it has none."""
+    ids = frame["merchant_id"]
+    known = published.read(tables.MERCHANTS, ["merchant_id", "name"], merchant_id=set(ids.dropna()))
+    names = dict(zip(known["merchant_id"], known["name"].fillna(""), strict=True))
+    return frame.assign(name=[names.get(merchant) or merchant for merchant in ids])
+
+
+def _top(frame: pd.DataFrame, column: str, count: int, tie: str = "merchant_id") -> pd.DataFrame:
+    scored = frame.assign(**{column: frame[column].astype(float).round(9)}).dropna(subset=column)
+    return scored.sort_values([column, tie], ascending=[False, True]).head(count)
+
+
+def _jobs(published: Published) -> list[Row]:
+    """Each job's last attempt at the night, or at its week or month."""
+    runs = published.read(
+        tables.RUNS,
+        ["as_of", "job", "status", "started_at", "seconds", "rows", "message"],
+        as_of={cadence.as_of(published.night) for cadence in Cadence},
+    )
+    last = runs.sort_values(["as_of", "started_at"]).drop_duplicates("job", keep="last")
+    return _rows(last.sort_values(["job"], key=lambda jobs: jobs != "ingest", kind="stable"))
+
+
+def _sources(published: Published) -> list[Row]:
+    """Rows and amounts by outcome, over every file of each source; the largest first."""
+    files = published.read(tables.DELIVERIES).assign(files=1)
+    totals = files.drop(columns="file").groupby("source", as_index=False).sum(min_count=1)
+    return _rows(totals.sort_values("rows", ascending=False, kind="stable"))
+
+
+def _bad_rows(published: Published) -> list[Row]:
+    reasons = published.read(tables.QUARANTINE, ["source", "reason"])
+    counts = reasons.groupby(["source", "reason"], as_index=False).size()
+    return _rows(_top(counts, "size", LISTED, tie="reason"))
+
+
+def _campaigns(published: Published) -> list[Row]:
+    """Running campaigns first."""
+    standings = published.read(tables.CAMPAIGN_SALIENCE)
+    caps = ["max_impressions", "max_redemption_cost", "max_total_cost"]
+    terms = published.read(
+        tables.CAMPAIGNS,
+        ["campaign_id", "title", "redemptions_target", *caps],
+        campaign_id=set(standings["campaign_id"]),
+    )
+    lifts = published.read(tables.CAMPAIGN_LIFT, list(tables.CAMPAIGN_LIFT.columns))
+    joined = standings.merge(terms, how="left").merge(lifts, how="left")
+    joined["running"] = joined["status"].isin(["active", "capped"])
+    joined["behind"] = joined["running"] & joined["reason"].astype(str).str.startswith("behind")
+    ordered = joined.sort_values(["running", "campaign_id"], ascending=[False, True])
+    return _rows(_named(published, ordered))
+
+
+def _model(published: Published, name: str) -> Row | None:
+    """The newest training up to the night. Models train on different dates."""
+    job, baseline = MODELS[name]
+    builds = published.ledger.builds.get(job, {})
+    as_of = max((day for day in builds if day <= published.night), default=None)
+    if as_of is None:
+        return None
+    metrics = published.read(tables.MODEL_METRICS, as_of=as_of, model=name)
+    metrics = metrics[metrics["candidate"] != baseline].sort_values(["metric", "segment"])
+    serving = [model for model in builds[as_of].models if model != baseline]
+    candidates = sorted(set(metrics["candidate"]), key=lambda c: (c not in serving, c))
+    first = metrics[metrics["candidate"].isin(candidates[:1])]
+
+    scores: dict[tuple[str, str], Row] = {}
+    for row in _rows(metrics[~metrics["metric"].isin(["calibration", "importance"])]):
+        blank = {"whole": row["segment"] in _WHOLE_SEGMENTS, "by_candidate": {}}
+        score = scores.setdefault((row["metric"], row["segment"]), row | blank)
+        score["by_candidate"][row["candidate"]] = row["value"]
+    order = {metric: place for place, metric in enumerate(_LEADING_METRICS)}
+    bands = first[first["metric"] == "calibration"].dropna(subset=["value", "baseline"])
+    return {
+        "as_of": as_of,
+        "serving": serving,
+        "baseline_serves": baseline in builds[as_of].models,
+        "candidates": candidates,
+        "scores": sorted(scores.values(), key=lambda s: order.get(s["metric"], len(order))),
+        "calibration": _rows(bands),
+        "importance": _rows(_top(first[first["metric"] == "importance"], "value", 6, "segment")),
+    }
+
+
+def _network(published: Published) -> network.Picture | None:
+    columns = ["merchant_id", "category", "customers", "strength"]
+    merchants = published.read(tables.MERCHANT_FEATURES, columns)
+    strongest = _top(merchants, "strength", network.MERCHANTS)
+    if strongest.empty:
+        return None
+    ids = set(strongest["merchant_id"])
+    edges = published.read(
+        tables.MERCHANT_EDGES, ["src", "dst", "shared_customers"], src=ids, dst=ids
+    )
+    return network.draw(_named(published, strongest), edges, eligible=len(merchants))
+
+
+def _watch(published: Published) -> dict[str, list[Row]]:
+    """A baseline doesn't tell merchants apart, so it puts none on a list."""
+    outlook, credit = (
+        scores[scores["model"] != "baseline"]
+        for scores in map(published.read, (tables.MERCHANT_PERFORMANCE, tables.MERCHANT_CREDIT))
+    )
+    lists = {
+        label: _top(outlook[outlook["predicted"] == label], f"p_{label}", LISTED)
+        for label in ("poor", "well")
+    } | {"credit": _top(credit, "default_probability", LISTED)}
+    return {name: _rows(_named(published, merchants)) for name, merchants in lists.items()}
