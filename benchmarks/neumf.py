@@ -21,7 +21,7 @@ from spendgraph.kernels.neumf_training import ADAM_RATE, epochs
 from spendgraph.recommend.neural import Sample
 
 FACTORS = 16
-EPOCHS = 12
+EPOCHS = 14
 TOLERANCE = 0.02
 
 

@@ -265,7 +265,7 @@ def test_the_papers_six_tables(monkeypatch):
     # Each variant is compiled apart, so two stand for the four.
     monkeypatch.setattr(evaluation, "VARIANTS", {"NMF": "none", "NMF_CSI": "both"})
     monkeypatch.setattr(evaluation, "NEGATIVES", [1, 4])
-    monkeypatch.setattr(neural, "MAX_EPOCHS", 8)
+    monkeypatch.setattr(neural, "MAX_EPOCHS", 20)
     tables = list(evaluation.compare(*town(), AS_OF, NEUMF, 0, {}).values())
     baselines, variants, hit_rates, _, negatives, pretraining, time_split = tables
     assert baselines.model.tolist() == ["GMF", "MLP", "NeuMF"]

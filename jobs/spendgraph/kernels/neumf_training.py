@@ -12,8 +12,8 @@ from scipy.sparse import csr_array
 
 from spendgraph.kernels.neumf import Fields, Head, Network, unvisited
 
-BATCH_ROWS = 256
-BUFFER_BATCHES = 256  # a fixed buffer, so that any number of rows shares one compilation
+BATCH_ROWS = 1_280  # 256 visits and four negatives for each
+BUFFER_BATCHES = 64  # a fixed buffer, so that any number of rows shares one compilation
 ADAM_RATE = 0.003
 OPTIMISERS = {"adam": optax.adam(ADAM_RATE), "sgd": optax.sgd(0.01)}
 

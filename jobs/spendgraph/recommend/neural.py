@@ -19,8 +19,9 @@ from spendgraph.recommend.settings import RecommendSettings
 SAMPLE_CUSTOMERS = 10_000  # the paper's sample
 SAMPLE_MERCHANTS = 5_000
 TEST_NEGATIVES = 99
-MAX_EPOCHS = 30
+MAX_EPOCHS = 60
 PATIENCE_EPOCHS = 3
+PATIENCE_ROWS = 400_000
 MIN_CUSTOMERS = 20
 
 
@@ -122,7 +123,7 @@ class Trainer:
         negatives, rng = self.settings.neumf_negatives, np.random.default_rng([self.seed, 1])
         networks = epochs(best, self.fields, self.visited, negatives, optimiser, rng)
         # Small samples have short epochs, and Adam needs some steps to leave its first plateau.
-        patience = max(PATIENCE_EPOCHS, min(10, 400_000 // (self.visited.nnz * (negatives + 1))))
+        patience = max(PATIENCE_EPOCHS, PATIENCE_ROWS // (self.visited.nnz * (negatives + 1)))
         best_epoch, best_quality = 0, self._quality(best)
         for epoch, network in enumerate(islice(networks, MAX_EPOCHS), start=1):
             if (quality := self._quality(network)) > best_quality:
@@ -175,7 +176,7 @@ class NeuralModel:
 
 
 def _description(visits: Visits, vectors: np.ndarray, sees_customers: bool) -> np.ndarray:
-    sampled = visits.matrix(vectors.any(axis=1)[visits.merchant].astype(float))
+    sampled = visits.matrix(np.sign(np.count_nonzero(vectors, axis=1))[visits.merchant])
     count = np.maximum(sampled.sum(axis=1), 1)[:, None]
     columns = [sampled @ vectors / count, np.log(count)]
     if sees_customers:
