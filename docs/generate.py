@@ -30,8 +30,8 @@ def manifest() -> Iterator[str]:
 
 def tables_page() -> Iterator[str]:
     yield f"{NOTICE}\n# Tables\n"
-    yield "Each is a Delta table at `<warehouse>/<name>`. [Reading](reading.md) shows how to get a whole"
-    yield "night. A record is never rebuilt once published; all else is derived.\n"
+    yield "Each is a Delta table at `<warehouse>/<name>`. [Reading](reading.md) shows how to get"
+    yield "a whole night. A record is never rebuilt once published; all else is derived.\n"
     yield "| Table | Job | Cadence |\n|---|---|---|"
     for name, table in tables.ALL.items():
         jobs = [job for job in JOBS if table in job.writes]
@@ -44,7 +44,8 @@ def tables_page() -> Iterator[str]:
         facts = [table.grain, f"Key: {', '.join(key)}." * bool(table.key)]
         facts += [f"Partitioned by {table.partition}."] * bool(table.partition)
         facts += [f"Checked: `{rule}`." for rule in table.rules]
-        yield f"\n## {name}\n\n{' '.join(filter(None, facts))}\n\n| Column | Type | |\n|---|---|---|"
+        yield f"\n## {name}\n\n{' '.join(filter(None, facts))}\n"
+        yield "| Column | Type | |\n|---|---|---|"
         yield from (f"| {n} | `{c.type}` | {c.comment} |" for n, c in table.fields.items())
 
 
@@ -68,9 +69,10 @@ def section(title: str, kind: type[Section]) -> Iterator[str]:
 def settings_page() -> Iterator[str]:
     yield f"{NOTICE}\n# Settings\n"
     yield "One TOML file. An unknown key is an error, and relative paths start at the file. Only"
-    yield "`warehouse` and `[sources.transactions]` are required: see [your own data](your-data.md)."
+    yield "`warehouse` and `[sources.transactions]` are required: see [your data](your-data.md)."
     yield from section("", Settings)
-    yield "\n## Default categories\n\nA later row wins over an earlier one, and `categories` over all."
+    yield "\n## Default categories\n"
+    yield "A later row wins over an earlier one, and `categories` over all."
     yield "\n| Category | MCCs |\n|---|---|"
     yield from (f"| {name} | {codes} |" for name, codes in mcc.CATEGORIES.items())
 

@@ -35,7 +35,7 @@ def _known_encoding(name: str) -> str:
 
 def _dotted(table: dict[str, Any]) -> dict[str, str]:
     """TOML reads an unquoted spark.master as nested tables."""
-    flat = {}
+    flat: dict[str, str] = {}
     for key, value in table.items():
         if isinstance(value, dict):
             flat |= {f"{key}.{inner}": text for inner, text in _dotted(value).items()}
@@ -92,8 +92,9 @@ class MerchantSettings(Section):
     max_merchants_per_customer: Count = doc(500, "Accounts with more make no edges")
     edge_length: Literal["inverse", "weight", "hops"] = doc("inverse", "Given its weight")
     diversity_by: Literal["category", "mcc"] = doc("category", "Of category_diversity")
-    path_sources: Count = doc(5000, "Larger graphs sample this many sources of shortest paths")
-    max_edges: Count = doc(100_000_000, "The driver holds each month's graph; larger is refused")
+    exact_vertices: Count = doc(5000, "Path measures are exact up to this many merchants")
+    sampled_sources: Annotated[int, Field(ge=16)] = doc(1000, "Sources of paths in larger graphs")
+    max_edges: Count = doc(150_000_000, "The driver holds each month's graph; larger is refused")
     places_radius_km: Positive = doc(0.2, "Places this near a merchant are counted")
 
 

@@ -42,19 +42,26 @@ def fit_forest(
 
 
 def as_arrays(spark: SparkSession, model: Any, features: list[str], classes: int) -> Forest:
-    """The nodes that Spark itself would save, fetched in one call for each tree."""
+    """The nodes that Spark itself would save, fetched as JSON."""
     jvm: Any = spark._jvm
-    saved_form = getattr(jvm.org.apache.spark.ml.tree, "DecisionTreeModelReadWrite$NodeData$")
-    formats = getattr(getattr(jvm.org.json4s, "DefaultFormats$"), "MODULE$")
+    node_data = getattr(jvm.org.apache.spark.ml.tree, "DecisionTreeModelReadWrite$NodeData$")
+    saved_form = getattr(node_data, "MODULE$")
+    jackson = jvm.com.fasterxml.jackson
+    mapper = jackson.databind.ObjectMapper().registerModule(
+        jackson.module.scala.DefaultScalaModule()
+    )
+    mapper.configure(jackson.databind.MapperFeature.AUTO_DETECT_GETTERS, False)
+    visible = getattr(jackson.annotation, "JsonAutoDetect$Visibility").ANY
+    mapper.setVisibility(jackson.annotation.PropertyAccessor.FIELD, visible)
+    trees = [saved_form.build(tree.rootNode(), 0)._1() for tree in model._java_obj.trees()]
     importances = model.featureImportances.toArray().tolist()
     empty: dict[str, Any] = {n: [] for n in ("roots", "feature", "threshold", "children", "value")}
     forest = Forest(features=features, importances=importances, depth=model.getMaxDepth(), **empty)
-    for tree in model._java_obj.trees():
-        nodes = getattr(saved_form, "MODULE$").build(tree.rootNode(), 0)._1()
+    for nodes in json.loads(mapper.writeValueAsString(trees)):
         root = len(forest.feature)
         forest.roots.append(root)
         for node in sorted(
-            json.loads(jvm.org.json4s.jackson.Serialization.write(nodes, formats)),
+            json.loads(mapper.writeValueAsString(nodes)),
             key=lambda n: n["id"],
         ):
             split, is_leaf = node["split"], node["leftChild"] < 0

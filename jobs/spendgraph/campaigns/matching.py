@@ -74,7 +74,7 @@ class Matcher:
             yield pa.table({"campaign": campaign[kept], "priority": priority[kept]})
 
     def scores(self, cutoffs: np.ndarray, **tables: pa.Table) -> Iterator[pa.Table]:
-        """The rows of customer_salience. A row is within quota if its priority is below the cutoff."""
+        """The rows of customer_salience. Priorities below the cutoff are within quota."""
         campaigns = pa.Table.from_pandas(self.targeting.campaigns[["campaign_id", "merchant_id"]])
         for rows in self._candidates(tables):
             in_quota = np.ones(len(rows.time), bool)

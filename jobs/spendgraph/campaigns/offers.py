@@ -30,7 +30,7 @@ def issue(
 
 
 def lift(draws: DataFrame, campaigns: DataFrame, purchases: DataFrame, *, as_of: date) -> DataFrame:
-    """campaign_lift. Both groups count from their first draw, so they differ only in being shown."""
+    """campaign_lift. Both groups count from their first draw, and differ only in being shown."""
     listed = reported(campaigns, as_of).select(
         "campaign_id", "merchant_id", "start_date", "end_date"
     )

@@ -24,8 +24,10 @@ def preview(
         inputs["purchases"], inputs["customers"], inputs["merchants"], settings.marketing
     )
     listed, visits = salience.with_merchants(campaign, inputs["catalogue"], sales)
-    people = (inputs[name] for name in ("profiles", "segments", "likelihoods"))
-    blocks = salience.customer_blocks(listed, *people, visits, inputs["events"].limit(0))
+    people = {name: inputs[name] for name in ("profiles", "segments", "likelihoods")}
+    blocks = salience.customer_blocks(
+        listed, **people, visits=visits, events=inputs["events"].limit(0)
+    )
     row = salience.with_audiences(
         Targeting(listed, settings.offers, settings.seed), blocks, as_of
     ).iloc[0]
@@ -40,12 +42,12 @@ def preview(
         int(row["audience_size"]),
     )
     held_out = audience - terms.audience_size
-    yield f"Campaign {row['campaign_id']} at {row['merchant_id']}, {terms.days_total} days, on the customers of {as_of}:"
+    yield f"Campaign {row['campaign_id']}, {terms.days_total} days, on the customers of {as_of}:"
     yield f"  Audience: {audience:,} customers, of whom about {held_out:,} are held out."
     yield (
-        f"  Expected, if offered to all of them each night at the [pacing] rates: {expected.impressions:,.0f} "
-        f"impressions, {expected.acceptances:,.0f} acceptances and {expected.redemptions:,.0f} "
-        f"redemptions (target {terms.redemptions_target:,.0f})."
+        f"  Expected, if offered to all of them each night at the [pacing] rates: "
+        f"{expected.impressions:,.0f} impressions, {expected.acceptances:,.0f} acceptances and "
+        f"{expected.redemptions:,.0f} redemptions (target {terms.redemptions_target:,.0f})."
     )
     yield f"  Expected cost: {expected.cost:,.2f}" + (
         f", limited by {expected.limited_by}." if expected.limited_by else "."
@@ -56,6 +58,6 @@ def preview(
     )
     lift = detectable_lift(audience, held_out / max(audience, 1), base_rate)
     if lift is None:
-        yield "  Detectable lift: none. The holdout, or its past custom at the merchant, is too small."
+        yield "  Detectable lift: none. The holdout, or its custom at the merchant, is too small."
     else:
         yield f"  Detectable lift: {lift:.0%} or more, on a purchase rate of {base_rate:.1%}."

@@ -72,12 +72,15 @@ def histories(
         def day(dates: pd.Series, start: date = start) -> np.ndarray:
             return (dates - pd.Timestamp(start)).dt.days.clip(lower=0).to_numpy(int)
 
-        funnel = (
-            np.bincount(day(mine["date"]), mine["n"] * (mine["step"] == step), length)
+        funnel = {
+            step: np.bincount(day(mine["date"]), mine["n"] * (mine["step"] == step), length)
             for step in _FUNNEL
-        )
+        }
         found[campaign_id] = History(
-            *funnel, day(won["accepted_on"]), day(won["date"]), won["reward"].to_numpy()
+            **funnel,
+            accepted_on=day(won["accepted_on"]),
+            purchased_on=day(won["date"]),
+            rewards=won["reward"].to_numpy(),
         )
     return found
 

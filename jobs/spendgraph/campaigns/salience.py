@@ -90,7 +90,7 @@ def reported(campaigns: DataFrame, as_of: date) -> DataFrame:
 def with_merchants(
     campaigns: DataFrame, catalogue: DataFrame, sales: DataFrame
 ) -> tuple[pd.DataFrame, DataFrame]:
-    """The campaigns with their merchants' facts; and each customer's business with those merchants."""
+    """The campaigns with their merchants' facts; and each customer's business with them."""
     shops = catalogue.select(
         "merchant_id", "category", "latitude", "longitude", "online", F.lit(True).alias("is_known")
     )

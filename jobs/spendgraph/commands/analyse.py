@@ -123,14 +123,8 @@ def export_embeddings(settings: Settings, night: date | None, out: Path) -> None
     with writing_to(out):
         save = export.vectors.to_csv if out.suffix.lower() == ".csv" else export.vectors.to_parquet
         save(out, index=False)
-    print(
-        f"\nWhat the vectors of {as_of} reveal, before and after their defence ({export.defence or 'none needed'})"
-    )
+    print(f"\nWhat the vectors of {as_of} reveal. Defence: {export.defence or 'none needed'}.")
     print(_text(export.report))
     if earlier:
-        print(
-            f"\nThe same 6 months earlier, whose performance labels are now known\n{_text(earlier.report)}"
-        )
-    print(
-        f"\nWrote {len(export.vectors):,} vectors to {out}. The pseudonyms are keyed by {settings.key_file}."
-    )
+        print(f"\nThe same 6 months earlier, whose labels are now known.\n{_text(earlier.report)}")
+    print(f"\nWrote {len(export.vectors):,} vectors to {out}, keyed by {settings.key_file}.")

@@ -58,5 +58,6 @@ def backfill(
 def erase(settings: Settings, customer: list[str]) -> None:
     erasure.erase(open_warehouse(settings), pipeline.jobs(settings), [c.strip() for c in customer])
     print(
-        f"Erased. Keep {settings.key_file} safe: it is what keeps them out. Landing files are yours to clean."
+        f"Erased. Keep {settings.key_file} safe: it is what keeps them out."
+        "\nThe landing files are yours to clean."
     )

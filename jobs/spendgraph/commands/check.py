@@ -38,7 +38,7 @@ def _describe(source: Staged) -> None:
         f"{rows[outcome]:,} {outcome}" for outcome in tables.OUTCOMES if rows[outcome]
     )
     print(
-        f"{source.name}: {len(source.arrived)} new of {len(source.state.deliveries)} deliveries. {counts}"
+        f"{source.name}: {len(source.arrived)} of {len(source.state.deliveries)} are new. {counts}"
     )
     for layout in list(source.layouts.values())[:1]:
         headers = {

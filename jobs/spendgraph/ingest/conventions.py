@@ -101,7 +101,7 @@ def settle(
     currencies = {*evidence.currencies, *filter(None, [settled.currency])} or evidence.units
     if len(currencies) > 1 and not (fixed.currency and evidence.currencies):
         raise UserError(
-            f"The transactions mix currencies ({', '.join(sorted(currencies)[:8])}), which can't be "
-            "summed.\nMap amount to the billed amount; or map currency, and set feed.currency to keep one."
+            f"The transactions mix currencies ({', '.join(sorted(currencies)[:8])})."
+            "\nMap amount to the billed amount; or map currency, and set feed.currency to keep one."
         )
     return settled

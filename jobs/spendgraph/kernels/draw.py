@@ -1,4 +1,4 @@
-"""Drawing offers without replacement, in proportion to salience. The night and the login share it."""
+"""Drawing offers without replacement, in proportion to salience."""
 
 import numpy as np
 from numba import njit

@@ -1,4 +1,4 @@
-"""A trained random forest as plain arrays, so that it is stored as data and scored beside its features."""
+"""A trained random forest as plain arrays, to store as data and score beside its features."""
 
 import numpy as np
 from numba import njit

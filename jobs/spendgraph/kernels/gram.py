@@ -45,7 +45,7 @@ def _sum_runs(
     weight: np.ndarray,
     merchants: int,
 ) -> Counts:
-    """For each owner, in order, the total weight of each `other` in its runs (Gustavson's method)."""
+    """For each owner, in order, the total weight of each `other` in its runs (Gustavson)."""
     room = 0
     for run in range(len(owner)):
         room += ends[run] - starts[run]

@@ -74,7 +74,7 @@ def habits(
         "missed_visits": own["idle_days"] * own["rate_365"] / MONTH_DAYS,
     }
     # Visits to expect: the customer's pace, times their taste shrunk towards everyone's.
-    pace = sum(overall[f"rate_{half_life}"] for half_life in _HALF_LIVES_DAYS[:3])[customer] / 3
+    pace = np.mean([overall[f"rate_{days}"] for days in _HALF_LIVES_DAYS[:3]], axis=0)[customer]
     for half_life in _HALF_LIVES_DAYS[1:]:
         name, memory = f"rate_{half_life}", min(months, half_life / 20)
         visits = overall[name][customer] * memory

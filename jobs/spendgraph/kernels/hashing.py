@@ -1,4 +1,4 @@
-"""Random numbers that are functions of ids, so that no row order or partitioning can change them."""
+"""Random numbers that are functions of ids, which no row order or partitioning can change."""
 
 import hashlib
 from collections.abc import Sequence

@@ -84,8 +84,8 @@ def failed_filters(who: Shoppers, what: Campaigns, rules: Parameters) -> np.ndar
     part, whole = who.purchases, who.category_purchases
     if rules.loyalty_by_amount:
         part, whole = who.spend, who.category_spend
-    for u in range(failed.shape[0]):
-        for c in range(failed.shape[1]):
+    for u in range(len(who.home)):
+        for c in range(len(what.place)):
             category, merchant = what.category[c], what.merchant[c]
             loyalty = 4
             if whole[u, category] > 0:

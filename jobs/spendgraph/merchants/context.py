@@ -9,7 +9,6 @@ from scipy.spatial import KDTree
 from scipy.special import entr
 
 from spendgraph.kernels.geo import EARTH_RADIUS_KM, unit_vectors
-from spendgraph.merchants.activity import KEY
 from spendgraph.merchants.network import entropy
 
 _LEVELS = ("age", "income")
@@ -36,31 +35,31 @@ def surroundings(merchants: pd.DataFrame, places: pd.DataFrame, radius_km: float
 
 
 def clienteles(baskets: DataFrame, customers: DataFrame) -> DataFrame:
-    """tables.CUSTOMER_FEATURES, over each merchant's distinct customers in the period."""
+    """tables.CUSTOMER_FEATURES, from one row for each vertex `id` and customer_id."""
     people = (
-        baskets.select(*KEY, "customer_id")
+        baskets.select("id", "customer_id")
         .join(customers.select("customer_id", *_LEVELS, *_TRAITS), "customer_id", how="inner")
         .drop("customer_id")
     )
-    levels = people.groupBy(*KEY).agg(
+    levels = people.groupBy("id").agg(
         *(F.round(F.mean(level), 6).alias(f"{level}_mean") for level in _LEVELS),
         *(F.median(level).alias(f"{level}_median") for level in _LEVELS),
     )
     tallies = (
-        people.unpivot(KEY, list(_TRAITS), "trait", "value")
+        people.unpivot("id", list(_TRAITS), "trait", "value")
         .where(F.col("value").isNotNull())
-        .groupBy(*KEY, "trait", "value")
+        .groupBy("id", "trait", "value")
         .count()
     )
 
     def of(trait: str) -> F.Column:
         return F.when(F.col("trait") == trait, F.col("count"))
 
-    mixes = tallies.groupBy(*KEY).agg(
+    mixes = tallies.groupBy("id").agg(
         *(entropy(of(trait)).alias(f"{trait}_entropy") for trait in _TRAITS),
         *(
             F.nullifzero(F.count(of(f"{at}_district"))).alias(f"{at}_districts")
             for at in ("home", "work")
         ),
     )
-    return levels.join(mixes, KEY, how="left")
+    return levels.join(mixes, "id", how="left")

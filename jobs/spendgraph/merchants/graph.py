@@ -53,12 +53,8 @@ def count_edges(visits: DataFrame, vertices: int, max_merchants: int) -> DataFra
 def merchant_graph(
     vertices: DataFrame, size: int, sales: DataFrame, settings: MerchantSettings
 ) -> GraphFrame:
-    """`vertices` has id, as_of and merchant_id; `sales` has as_of, merchant_id and customer_id."""
-    visits = sales.join(
-        F.broadcast(vertices.select("id", "as_of", "merchant_id")),
-        ["as_of", "merchant_id"],
-        how="inner",
-    ).select(F.xxhash64("as_of", "customer_id").alias("customer"), F.col("id").cast("int"))
+    """`vertices` are numbered by `id`; `sales` has id, as_of and customer_id."""
+    visits = sales.select(F.xxhash64("as_of", "customer_id").alias("customer"), "id")
     limit = settings.max_merchants_per_customer
     counted = count_edges(visits, size, limit).cache()
     tally = F.when(F.col("src") == _LEFT_OUT, F.col("shared_customers"))

@@ -23,7 +23,7 @@ def located(rows: DataFrame, postal_codes: DataFrame) -> DataFrame:
 
 
 def identities(sales: DataFrame, merchants: DataFrame, keys: list[str]) -> DataFrame:
-    """One row per key, with its purchases, first and last dates, and the merchants source's columns.
+    """One row per key: its purchases, first and last dates, and the merchants source's columns.
 
     Its mcc and category are the source's, else the commonest among its sales, ties by name.
     """

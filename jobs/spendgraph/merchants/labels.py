@@ -31,8 +31,11 @@ def labelled(changes: DataFrame) -> DataFrame:
     """Well if all three changes are at least the peers' medians, poor if none is, else medium."""
     peers = Window.partitionBy("as_of", "peers")
     points = sum(
-        (F.col(f"{measure}_change") >= F.median(f"{measure}_change").over(peers)).cast("int")
-        for measure in MEASURES
+        (
+            (F.col(f"{measure}_change") >= F.median(f"{measure}_change").over(peers)).cast("int")
+            for measure in MEASURES
+        ),
+        F.lit(0),
     )
     return changes.withColumn(
         "label", F.when(points == 3, "well").when(points == 0, "poor").otherwise("medium")

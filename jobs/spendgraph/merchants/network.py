@@ -5,17 +5,17 @@ from functools import partial
 import numpy as np
 import pandas as pd
 from graphframes import GraphFrame
-from graphframes.lib import AggregateMessages as Message
+from pyspark import Broadcast
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 from scipy.sparse import coo_array, csr_array, triu
 
-from spendgraph.frames import local_frame, spread
+from spendgraph.frames import local_frame, spread, to_pandas
 from spendgraph.kernels import centrality
 from spendgraph.settings import MerchantSettings
 
 _SOURCE_BLOCKS = 16
-_TRENDS = {"neighbour_slope": "purchase_slope", "neighbour_growth": "purchase_growth"}
+_TRENDS = {"purchase_slope": "neighbour_slope", "purchase_growth": "neighbour_growth"}
 
 
 def entropy(weight: Column) -> Column:
@@ -25,41 +25,45 @@ def entropy(weight: Column) -> Column:
 
 
 def neighbourhoods(graph: GraphFrame) -> DataFrame:
-    """Degree, strength and the neighbours' weighted trends, for vertices that have an edge."""
-    weight, sent = Message.edge["shared_customers"], Message.msg
+    """Degree, strength, diversities and the neighbours' trends, for vertices that have an edge.
 
-    def message(sender: Column) -> Column:
-        # Trends travel as whole millionths, whose sum doesn't depend on the order of arrival.
-        trends = {n: (sender[own] * 1e6).cast("long") * weight for n, own in _TRENDS.items()}
-        return F.struct(weight.alias("weight"), *(trend.alias(n) for n, trend in trends.items()))
-
-    strength = F.sum(sent["weight"])
-    totals = F.struct(
-        F.count("*").alias("degree"),
-        strength.alias("strength"),
-        *((F.sum(sent[name]) / strength / 1e6).alias(name) for name in _TRENDS),
-    )
-    summed = graph.aggregateMessages(
-        totals.alias("totals"), message(Message.dst), message(Message.src)
-    )
-    return summed.select("id", "totals.*")
-
-
-def diversity(graph: GraphFrame, attribute: str, name: str) -> DataFrame:
-    """Eqs. 2 and 3: the entropy of an attribute among a vertex's neighbours, by edge weight."""
-    one_way, other_way = (
-        graph.triplets.select(
-            f"{own}.id", F.col(f"{other}.{attribute}").alias("value"), "edge.shared_customers"
-        )
-        for own, other in (("src", "dst"), ("dst", "src"))
-    )
-    return (
-        one_way.union(other_way)
-        .where(F.col("value").isNotNull())
-        .groupBy("id", "value")
-        .agg(F.sum("shared_customers").alias("weight"))
+    Diversity (Eqs. 2 and 3) is the entropy of the neighbours' `kind` or `area`, by edge weight.
+    """
+    weight = F.col("weight")
+    by_kind = (
+        _by_neighbours(graph, "kind", *_TRENDS)
         .groupBy("id")
-        .agg(entropy(F.col("weight")).alias(name))
+        .agg(
+            F.sum("edges").alias("degree"),
+            F.sum(weight).alias("strength"),
+            entropy(F.when(F.col("kind") >= 0, weight)).alias("category_diversity"),
+            *((F.sum(trend) / F.sum(weight) / 1e6).alias(name) for trend, name in _TRENDS.items()),
+        )
+    )
+    by_area = _by_neighbours(graph, "area").where(F.col("area") >= 0).groupBy("id")
+    return by_kind.join(
+        by_area.agg(entropy(weight).alias("geographic_diversity")), "id", how="left"
+    )
+
+
+def _by_neighbours(graph: GraphFrame, attribute: str, *trends: str) -> DataFrame:
+    """Edges and their weight, for each vertex and each value that its neighbours have."""
+    weight = F.col("edge.shared_customers")
+
+    def seen_from(own: str, other: str) -> DataFrame:
+        # Trends add up as whole millionths, whose sum doesn't depend on the order of the edges.
+        weighted = (((F.col(f"{other}.{t}") * 1e6).cast("long") * weight).alias(t) for t in trends)
+        return graph.triplets.select(
+            f"{own}.id", f"{other}.{attribute}", weight.alias("weight"), *weighted
+        )
+
+    return (
+        seen_from("src", "dst")
+        .union(seen_from("dst", "src"))
+        .groupBy("id", attribute)
+        .agg(
+            F.count("*").alias("edges"), *(F.sum(name).alias(name) for name in ("weight", *trends))
+        )
     )
 
 
@@ -85,7 +89,12 @@ def centralities(
     """Betweenness, closeness, eigenvector, path_error and component, by vertex number."""
     graphs = [weights[rows, rows] for rows in snapshots]
     lengths = [centrality.path_graph(graph, settings.edge_length) for graph in graphs]
-    sources = [centrality.pick_sources(g.shape[0], settings.path_sources, seed) for g in graphs]
+    sources = [
+        centrality.pick_sources(
+            n, n if n <= settings.exact_vertices else settings.sampled_sources, seed
+        )
+        for n, _ in (graph.shape for graph in graphs)
+    ]
     shared = spark.sparkContext.broadcast(lengths)
     work = [
         (n, block) for n, s in enumerate(sources) for block in np.array_split(s, _SOURCE_BLOCKS)
@@ -102,7 +111,7 @@ def centralities(
     return found.assign(component=_components(spark, lengths, snapshots))
 
 
-def _path_sums(lengths, work: tuple[int, np.ndarray]) -> np.ndarray:  # type: ignore[no-untyped-def]
+def _path_sums(lengths: Broadcast, work: tuple[int, np.ndarray]) -> np.ndarray:
     snapshot, sources = work
     return centrality.path_sums(lengths.value[snapshot], sources)
 
@@ -123,5 +132,5 @@ def _components(
         spark.range(snapshots[-1].stop, numPartitions=1),
         local_frame(spark, edges, "src long, dst long").coalesce(1 + len(edges) // 1_000_000),
     )
-    found = graph.connectedComponents(algorithm="graphx").toPandas().sort_values("id")
+    found = to_pandas(graph.connectedComponents(algorithm="graphx")).sort_values("id")
     return found.groupby("component")["id"].transform("min").to_numpy()

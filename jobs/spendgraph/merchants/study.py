@@ -61,7 +61,7 @@ def export(
     key: bytes,
     settings: Settings,
 ) -> tuple[Export, Export | None]:
-    """The vectors of `as_of`; and, to see what such vectors predict, those of a labelled snapshot."""
+    """The vectors of `as_of`; and, to see what they predict, those of a labelled snapshot."""
     snapshots = labelled_snapshots(features, labels)
 
     def shared(day: date) -> Export:

@@ -6,7 +6,7 @@ from pyspark.ml.recommendation import ALS
 from pyspark.sql import DataFrame, SparkSession
 from scipy.sparse import csr_array
 
-from spendgraph.frames import local_frame
+from spendgraph.frames import local_frame, to_pandas
 
 RANK = 32
 
@@ -21,7 +21,7 @@ def als_factors(
     model = learner.setNumBlocks(2).fit(local_frame(spark, ratings))
 
     def dense(factors: DataFrame, rows: int) -> np.ndarray:
-        found, matrix = factors.toPandas(), np.zeros((rows, RANK), np.float32)
+        found, matrix = to_pandas(factors), np.zeros((rows, RANK), np.float32)
         matrix[found["id"]] = np.stack(found["features"])
         return matrix
 

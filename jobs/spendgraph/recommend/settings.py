@@ -11,40 +11,55 @@ class RecommendSettings(Section):
     """Which merchants to suggest to each customer."""
 
     model: Literal["best", "popularity", "graph", "neumf"] = Field(
-        "best",
+        default="best",
         description="`best` serves the winner of a time split. A named model serves even if it "
         "loses, provided that there is enough history to train it.",
     )
-    per_customer: int = Field(10, ge=1, le=100, description="Merchants for each customer.")
+    per_customer: int = Field(default=10, ge=1, le=100, description="Merchants for each customer.")
     trading_days: int = Field(
-        90, ge=1, le=365, description="A merchant is still trading if it sold within these days."
+        default=90,
+        ge=1,
+        le=365,
+        description="A merchant is still trading if it sold within these days.",
     )
     min_purchases: int = Field(
-        2, ge=1, description="Customers with fewer purchases in the year get local popularity."
+        default=2,
+        ge=1,
+        description="Customers with fewer purchases in the year get local popularity.",
     )
     holdout_days: int = Field(
-        60,
+        default=60,
         ge=1,
         le=180,
         description="The latest days, on which models are compared; at most a quarter of the "
         "history.",
     )
     max_training_customers: int = Field(
-        200_000, ge=100, description="Above this, models learn from a hashed sample of customers."
+        default=200_000,
+        ge=100,
+        description="Above this, models learn from a hashed sample of customers.",
     )
     try_neumf: bool = Field(
-        False, description="Add NeuMF to the candidates for `best`. Needs the `neural` extra."
+        default=False,
+        description="Add NeuMF to the candidates for `best`. Needs the `neural` extra.",
     )
     neumf_information: Literal["none", "customer", "store", "both"] = Field(
-        "both",
+        default="both",
         description="What NeuMF sees beside ids: gender and age band, category and district.",
     )
     neumf_negatives: int = Field(
-        4, ge=1, le=20, description="Unvisited merchants drawn for each visited one, each epoch."
+        default=4,
+        ge=1,
+        le=20,
+        description="Unvisited merchants drawn for each visited one, each epoch.",
     )
     neumf_factors: int = Field(
-        16, ge=2, le=128, description="Width of GMF and of the last of the MLP's three layers."
+        default=16,
+        ge=2,
+        le=128,
+        description="Width of GMF and of the last of the MLP's three layers.",
     )
     neumf_pretrain: bool = Field(
-        True, description="Train GMF and MLP apart with Adam, then join and fine-tune with SGD."
+        default=True,
+        description="Train GMF and MLP apart with Adam, then join and fine-tune with SGD.",
     )

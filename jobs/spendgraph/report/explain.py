@@ -45,7 +45,7 @@ def explain(published: Published, customer_id: str) -> Iterator[str]:
         elif barred[campaign]:
             why = f"not offered: outside its audience, by {' and '.join(barred[campaign])}."
         else:
-            why = f"not offered: not among the customer's {published.settings.offers.candidates} most salient."
+            why = "not offered: not among the customer's most salient campaigns."
         yield f"  {campaign}: {why}"
 
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from textwrap import fill
 
 from spendgraph import tables
 from spendgraph.cadence import describe_dates
@@ -13,17 +14,17 @@ def status(published: Published) -> Iterator[str]:
     ledger = published.ledger
     yield f"Warehouse: {published.settings.warehouse}"
     if ledger.published:
-        yield f"Published: {published.night}, the newest of {len(ledger.published)} nights"
+        yield f"Published: {published.night} (nights so far: {len(ledger.published)})"
         for as_of, names in sorted(
             published.contents.groupby("table_as_of").groups.items(), reverse=True
         ):
-            yield f"  as of {as_of}: {', '.join(names)}"
+            yield fill(f"  as of {as_of}: {', '.join(names)}", 100, subsequent_indent="    ")
         yield from _models(published)
     else:
         yield "Nothing is published yet."
     yield from _reconciliation(ledger)
     for job, failure in ledger.failures.items():
-        yield f"FAILED: {job} for {failure.as_of}, at {failure.at:%Y-%m-%d %H:%M} UTC. {failure.message}"
+        yield f"FAILED: {job} for {failure.as_of}, at {failure.at:%F %R} UTC. {failure.message}"
     if ledger.backfill:
         yield "A backfill is unfinished. The same command resumes it."
     if ledger.stale:
@@ -36,7 +37,8 @@ def _models(published: Published) -> Iterator[str]:
         as_of = max((day for day in builds if day <= published.night), default=None)
         if as_of and builds[as_of].trained:
             serving = " and ".join(builds[as_of].models) or "none"
-            yield f"Model: {job} serves {serving}, trained on {as_of} ({(published.night - as_of).days} days before)"
+            age = (published.night - as_of).days
+            yield f"Model: {job} serves {serving}, trained on {as_of} ({age} days old)"
 
 
 def _reconciliation(ledger: Ledger) -> Iterator[str]:

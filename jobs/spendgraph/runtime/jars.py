@@ -32,7 +32,7 @@ def java() -> str:
     if not found:
         raise UserError(
             f"Spark needs Java 17 or 21, and there is none {'in JAVA_HOME' if home else 'on PATH'}."
-            "\nInstall it: sudo apt-get install default-jre-headless (macOS: brew install openjdk@17)"
+            "\nInstall it: apt-get install default-jre-headless, or brew install --cask temurin@17"
         )
     return found
 

@@ -111,7 +111,7 @@ class Landing:
             limit = MAX_EXCEL_BYTES if cells.is_excel(file_name) else MAX_FILE_BYTES
             if file.size > limit:
                 raise UserError(
-                    f"{file_name} is over {limit >> 20} MiB. Split it, gzip it, or load it into a table."
+                    f"{file_name} is over {limit >> 20} MiB. Split it, or load it into a table."
                 )
         names = {file.path: file_name for file_name, file in files.items()}
 

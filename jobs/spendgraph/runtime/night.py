@@ -161,7 +161,7 @@ def _check_feed(runner: Runner, nights: list[date], accept_feed: bool) -> None:
                 if not accept_feed:
                     raise UserError(
                         f"{figures} Nothing was published.\nWhen the feed arrives, run it again: "
-                        f"spendgraph run --date {night}. If the day really was quiet, add --accept-feed."
+                        f"spendgraph run --date {night}. If the day was quiet, add --accept-feed."
                     )
                 log.warning("%s Passed by --accept-feed.", figures)
                 ledger.accepted_feeds.add(night)

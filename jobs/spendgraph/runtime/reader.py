@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from datetime import date
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import and_
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
+import pyarrow.compute as pc
 from deltalake import DeltaTable
 
 from spendgraph import tables
@@ -68,8 +70,9 @@ class Published:
     ) -> pd.DataFrame:
         path = f"{self.settings.warehouse}/{table.name}"
         if not self._remote:
-            filters = [(name, "in", values) for name, values in among.items()] or None
-            return DeltaTable(path, version).to_pandas(columns=columns, filters=filters)
+            wanted = reduce(and_, (pc.field(n).isin(v) for n, v in among.items()), pc.scalar(True))
+            files = DeltaTable(path, version).to_pyarrow_dataset()
+            return files.to_table(columns, wanted).to_pandas()
         rows = self._remote.spark.read.load(path, format="delta", versionAsOf=version)
         for name, values in among.items():
             rows = rows.where(rows[name].isin(values))

@@ -1,5 +1,6 @@
 """The Spark session, whether spendgraph starts Java or spark-submit already has."""
 
+import glob
 import os
 import subprocess
 import sys
@@ -12,7 +13,7 @@ from pyspark.sql import SparkSession
 
 from spendgraph.errors import UserError
 from spendgraph.runtime import jars
-from spendgraph.settings import Settings
+from spendgraph.settings import Settings, is_uri
 
 DEFAULTS = {
     "spark.sql.extensions": "io.delta.sql.DeltaSparkSessionExtension",
@@ -38,7 +39,12 @@ DEFAULTS = {
     "spark.databricks.delta.writeChecksumFile.enabled": "false",
     "spark.databricks.delta.snapshotPartitions": "1",
     "spark.sql.sources.parallelPartitionDiscovery.parallelism": "4",
+    # A night is hundreds of small queries: spare them needless planning and compiling.
     "spark.python.sql.dataFrameDebugging.enabled": "false",
+    "spark.sql.artifact.isolation.enabled": "false",
+    "spark.sql.codegen.cache.maxEntries": "3000",
+    "spark.sql.constraintPropagation.enabled": "false",
+    "spark.sql.ui.explainMode": "simple",
     "spark.executorEnv.OPENBLAS_NUM_THREADS": "1",
     "spark.executorEnv.OMP_NUM_THREADS": "1",
 }
@@ -46,22 +52,39 @@ LOCAL = {
     "spark.driver.host": "127.0.0.1",
     "spark.driver.bindAddress": "127.0.0.1",
     "spark.ui.enabled": "false",
+    "spark.sql.maxPlanStringLength": "1000",
     "spark.sql.sources.parallelPartitionDiscovery.threshold": "100000",
 }
-JVM = {"spark.driver.memory": "3g", "spark.driver.defaultJavaOptions": "-XX:+UseParallelGC"}
+JVM = {"spark.driver.memory": "6g", "spark.driver.defaultJavaOptions": "-XX:+UseParallelGC"}
+
+# On a small job, Java's optimising compiler takes more time than it gives back.
+QUICK_JVM = "-XX:+UseParallelGC -XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m"
+_SMALL_BYTES = 48 * 2**20
 
 
 def start(settings: Settings) -> SparkSession:
     """spark-submit's own options win over [spark], which wins over the defaults."""
-    spark = SparkSession.getActiveSession() or _create(settings.spark)
+    spark = SparkSession.getActiveSession() or _create(settings)
     spark.conf.set("spark.sql.session.timeZone", settings.timezone)
     return spark
 
 
-def _create(chosen: dict[str, str]) -> SparkSession:
-    submitted = "PYSPARK_GATEWAY_PORT" in os.environ
+def _is_small(settings: Settings) -> bool:
+    """Whether the transactions, delivered and stored, are a few megabytes on the local disk."""
+    delivered = settings.sources["transactions"].path
+    if not delivered or is_uri(delivered) or is_uri(settings.warehouse):
+        return False
+    stored = f"{glob.escape(settings.warehouse)}/purchases/*/*"
+    patterns = (delivered, f"{delivered}/**", stored)
+    found = (file for pattern in patterns for file in glob.iglob(pattern, recursive=True))
+    return sum(map(os.path.getsize, found)) < _SMALL_BYTES
+
+
+def _create(settings: Settings) -> SparkSession:
+    submitted, chosen = "PYSPARK_GATEWAY_PORT" in os.environ, settings.spark
     if not submitted:
-        _launch_java(JVM | chosen)
+        small = {"spark.driver.defaultJavaOptions": QUICK_JVM, "spark.driver.memory": "2g"}
+        _launch_java(JVM | (small if _is_small(settings) else {}) | chosen)
     SparkContext._ensure_initialized()
     given = dict(SparkConf().getAll())
     if given.get("spark.master") == "local[*]":  # what spark-submit says when told nothing

@@ -1,0 +1,252 @@
+"""What happens at 3 a.m.: late rows, failures, kills, rivals, erasure and upkeep."""
+
+import json
+import os
+import signal
+import time
+
+import pandas as pd
+import pyarrow.parquet as pq
+import pytest
+from deltalake import DeltaTable
+
+from docs.generate import JOBS
+from project import ROOT, TRANSACTIONS, Project, assert_same
+from spendgraph import tables
+from spendgraph.runtime import lease
+from spendgraph.runtime.files import Files
+from spendgraph.runtime.warehouse import Warehouse
+
+RECORDS = [name for name, table in tables.ALL.items() if table.record]
+SATURDAY, SUNDAY = "run --date 2026-05-30", "run --date 2026-05-31"
+ROWS = "customer_id,merchant_id,timestamp,amount\n"
+
+
+def fail_writing(monkeypatch, name):
+    write = Warehouse.write
+
+    def failing(self, table, rows, **options):
+        if table.name == name:
+            raise OSError("disk full")
+        write(self, table, rows, **options)
+
+    monkeypatch.setattr(Warehouse, "write", failing)
+
+
+def test_a_late_row_is_named_and_a_backfill_resumes_and_restates_it(
+    saturday, tmp_path, monkeypatch
+):
+    bank, before = saturday.copy(tmp_path), saturday.results()
+    habit = before["customer_segments"].iloc[0]
+    shop = before["merchant_catalogue"].query("category == @habit.category").iloc[0]
+    late = {"customer_id": habit["customer_id"], "merchant_id": shop["merchant_id"], "amount": 9}
+    bank.write(
+        "landing/transactions/late.parquet", pd.DataFrame([late | {"timestamp": "2026-05-29"}])
+    )
+    bank("run ingest --date 2026-05-30")
+    assert "would change: 2026-05-29 to 2026-05-30" in bank("status")
+
+    backfill = "backfill --from 2026-05-29 --to 2026-05-29"
+    assert "salience: 2026-05-29 to 2026-05-30" in bank(f"{backfill} --dry-run")
+    with monkeypatch.context() as patch:
+        fail_writing(patch, "campaign_salience")
+        assert "disk full" in bank._call(backfill)[2]
+    assert_same(bank.night(), saturday.night())
+    said = bank(backfill)
+    assert "Resuming" in said and "profiles" not in said and "would change" not in bank("status")
+
+    after = bank.results()
+    assert_same(after, before, RECORDS)
+    gained = after["customer_segments"]["purchases"] - before["customer_segments"]["purchases"]
+    assert list(after["customer_segments"][gained != 0]["as_of"].astype(str)) == [
+        "2026-05-29",
+        "2026-05-30",
+    ]
+    assert_same(
+        bank.night(),
+        {"customer_segments": bank.read("customer_segments", "2026-05-30")},
+        ["customer_segments"],
+    )
+
+
+def test_offers_are_written_once_and_withdrawn_consent_ends_them(saturday, tmp_path):
+    bank, offers = saturday.copy(tmp_path), saturday.read("offers")
+    leaver = offers["customer_id"].iloc[-1]
+    customers = pd.read_csv(bank.folder / "landing/customers.csv", dtype=str)
+    customers.loc[customers["customer_id"] == leaver, "marketing_consent"] = "No"
+    bank.write("landing/customers.csv", customers)
+    campaigns = pd.read_csv(bank.folder / "landing/campaigns.csv", dtype=str)
+    mangled = offers["campaign_id"].iloc[-1]
+    campaigns.loc[campaigns["campaign_id"] == mangled, "end_date"] = "soon"
+    bank.write("landing/campaigns.csv", campaigns)
+
+    said = bank(SATURDAY)
+    assert "--reissue" in said and f"Campaign {mangled} " in said
+    pd.testing.assert_frame_equal(bank.read("offers"), offers)
+    assert leaver not in set(bank.night()["recommendations"]["customer_id"])
+    assert "only the newest" in bank.refuses("run --date 2026-05-29 --reissue")
+
+    bank(f"{SATURDAY} --reissue")
+    night = bank.night()
+    assert len(night["offers"]) and leaver not in set(night["offers"]["customer_id"])
+    assert mangled not in set(night["offers"]["campaign_id"]) and mangled in set(
+        night["redemptions"]["campaign_id"]
+    )
+    pd.testing.assert_frame_equal(
+        bank.read("offers", "2026-05-29"), saturday.read("offers", "2026-05-29")
+    )
+
+
+def test_a_failed_night_leaves_no_record_and_failed_training_stops_nothing(
+    friday, tmp_path, monkeypatch
+):
+    bank = friday.copy(tmp_path)
+    bank("run offers --date 2026-05-30")  # and then nobody published it
+    fail_writing(monkeypatch, "likelihood_models")
+    code, said, _ = bank._call(SUNDAY)
+    assert code == 0 and "likelihood_model failed" in said
+    assert set(bank.read("offers")["as_of"].astype(str)) == {"2026-05-29", "2026-05-31"}
+    assert set(bank.night()["purchase_likelihood"]["model_as_of"].astype(str)) == {"2026-04-30"}
+    assert "FAILED: likelihood_model for 2026-05-31" in bank("status")
+
+
+def kill_while_writing(bank, table, command, monkeypatch):
+    monkeypatch.setenv("KILL_AT", table)
+    process = bank.start(command, [str(ROOT / "tests" / "killed.py")])
+    said = process.communicate()[0]
+    assert process.returncode == -signal.SIGKILL, said
+
+
+def test_a_killed_run_leaves_the_last_night_whole(friday, saturday, tmp_path, monkeypatch):
+    bank = friday.copy(tmp_path)
+    bank("run salience --date 2026-05-30")
+    kill_while_writing(bank, "campaign_draws", SATURDAY, monkeypatch)
+    assert_same(bank.night(), friday.night())
+    assert "Waiting" not in bank(SATURDAY)
+    assert_same(bank.results(), saturday.results())
+
+
+@pytest.mark.drill
+def test_killed_at_each_job(friday, tmp_path, monkeypatch):
+    bank, undisturbed = friday.copy(tmp_path / "killed"), friday.copy(tmp_path / "undisturbed")
+    undisturbed(SUNDAY)
+    last_tables = [
+        [t for t in job.writes if t is not tables.MODEL_METRICS][-1].name for job in JOBS
+    ]
+    for table in ("purchases", *last_tables, "published"):
+        kill_while_writing(bank, table, SUNDAY, monkeypatch)
+        assert_same(bank.night(), friday.night())
+    bank(SUNDAY)
+    assert_same(bank.night(), undisturbed.night())
+    assert_same(bank.results(), undisturbed.results())
+
+
+def together(project, *commands):
+    processes = [project.start(command) for command in commands]
+    said = [process.communicate()[0] for process in processes]
+    assert [process.returncode for process in processes] == [0] * len(commands), said
+    return "".join(said)
+
+
+def test_two_runs_on_an_empty_warehouse_take_turns(tmp_path):
+    project = Project(tmp_path, TRANSACTIONS)
+    project.write("landing/a.csv", ROWS + "a,m,2024-01-13,1\n" * 3)
+    assert "Waiting for process" in together(project, *["run ingest --date 2024-01-14"] * 2)
+    assert len(project.read("purchases")) == 3
+    assert sorted(project.read("runs")["rows"]) == [0, 3]
+
+
+@pytest.mark.drill
+def test_two_whole_runs_together_equal_one_after_the_other(landed, bank, tmp_path):
+    raced = landed.copy(tmp_path)
+    together(raced, SUNDAY, SUNDAY)
+    assert_same(raced.results(), bank.results())
+
+
+def test_a_lease_from_a_dead_machine_expires_and_its_holder_may_not_write(spark, tmp_path):
+    files = Files(spark)
+    with lease.Lease(files, str(tmp_path)) as stalled:
+        stalled._released.set()
+        (claim,) = tmp_path.iterdir()
+        os.utime(claim, (time.time() - lease.EXPIRY_SECONDS - 1,) * 2)
+        with lease.Lease(files, str(tmp_path)), pytest.raises(Exception, match="another took over"):
+            stalled.check()
+
+
+def test_a_missing_feed_blocks_publication_until_it_is_accepted(tmp_path):
+    project = Project(tmp_path, TRANSACTIONS)
+    days = {**dict.fromkeys(range(1, 23), 600), 23: 290}
+    project.write(
+        "landing/a.csv", ROWS + "".join(f"a,m,2024-01-{d},1\n" * n for d, n in days.items())
+    )
+    project("run --date 2024-01-22")
+    said = project.refuses("run --date 2024-01-23")
+    assert all(
+        part in said for part in ("290", "600", "spendgraph run --date 2024-01-23", "--accept-feed")
+    )
+    assert str(project.read("published")["as_of"].max()) == "2024-01-22"
+    project("run --date 2024-01-23 --accept-feed")
+    project("run --date 2024-01-23")
+    assert project.read("runs")["message"].str.contains("Passed by --accept-feed").sum() == 1
+    assert "no job nonesuch" in project.refuses("run nonesuch --date 2024-01-23")
+
+
+def traces(folder, text):
+    """Files that hold the text, once decompressed."""
+    for file in folder.rglob("*"):
+        content = file.read_bytes() if file.is_file() else b""
+        if content.startswith(b"PAR1") and content.endswith(b"PAR1"):
+            content += repr(pq.ParquetFile(file).read().to_pydict()).encode()
+        if text.encode() in content:
+            yield file
+
+
+def test_an_erased_customer_leaves_no_trace_and_stays_out(bank, tmp_path):
+    bank, before = bank.copy(tmp_path), bank.night()
+    gone = min(
+        set(before["customer_statements"]["customer_id"]) & set(before["offers"]["customer_id"])
+    )
+    assert list(traces(bank.warehouse, gone))
+    bank(f"erase --customer {gone}")
+    assert not list(traces(bank.warehouse, gone))
+
+    for file in bank.folder.glob("landing/transactions/2026-05*.parquet"):
+        bank.write(file, pd.read_parquet(file))
+    bank.write("landing/customers.csv", (bank.folder / "landing/customers.csv").read_text() + "\n")
+    bank("backfill profiles redemptions --from 2026-05-31 --to 2026-05-31")
+    assert not list(traces(bank.warehouse, gone))
+    after = bank.night()
+    assert len(after["purchases"]) == len(before["purchases"])
+    assert (
+        after["customer_statements"]["total"].sum() == before["merchant_statements"]["total"].sum()
+    )
+    owed = after["redemptions"].groupby("customer_id")["reward"].sum()
+    assert (
+        owed[owed > 0].to_dict()
+        == after["customer_statements"].set_index("customer_id")["total"].to_dict()
+    )
+    assert not after["purchase_likelihood"]["customer_id"].str.startswith(tables.TOKEN_PREFIX).any()
+
+    (bank.folder / "spendgraph.key").unlink()
+    assert "keeps erased customers out" in bank.refuses(SUNDAY)
+
+
+def test_upkeep_expires_scores_compacts_and_vacuums_but_keeps_records(saturday, tmp_path):
+    bank = saturday.copy(tmp_path)
+    bank.configure("[upkeep]\nkeep_days = 1")
+    orphan = bank.write("warehouse/offers/as_of=2026-05-29/left-by-a-crash.parquet", b"")
+    os.utime(orphan, (0, 0))
+    bank("run upkeep --date 2026-05-30")
+    assert set(bank.read("customer_salience")["as_of"].astype(str)) == {"2026-05-30"}
+    assert_same(
+        bank.results(), saturday.results(), [*RECORDS, "campaign_salience", "recommendations"]
+    )
+    assert_same(bank.night(), saturday.night())
+    assert not orphan.exists() and len(DeltaTable(bank.warehouse / "runs").file_uris()) == 2
+
+
+def test_a_newer_format_is_refused(saturday, tmp_path):
+    bank = saturday.copy(tmp_path)
+    ledger = max((bank.warehouse / "_spendgraph" / "ledger").glob("*.json"))
+    ledger.write_text(json.dumps(json.loads(ledger.read_text()) | {"format": 99}))
+    assert all("format 99" in bank.refuses(command) for command in (SUNDAY, "status"))

@@ -1,0 +1,247 @@
+"""Files as people really save them. No Spark."""
+
+# ruff: noqa: E501
+
+import gzip
+import io
+from datetime import date, datetime
+
+import openpyxl
+import pandas as pd
+import pyarrow as pa
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from public_data import public_data
+from spendgraph.errors import UserError
+from spendgraph.ingest import cells, spellings, survey
+from spendgraph.ingest.conventions import Conventions, Evidence, settle, stated
+from spendgraph.ingest.judge import Judge
+from spendgraph.ingest.volume import shortfall
+from spendgraph.settings import FeedSettings, Settings, Source
+
+HEADER = "customer_id,merchant_id,timestamp,amount,mcc\n"
+CLEAN = HEADER + "007,Café,2024-03-13 23:30:00,1234.50,742\n008,B,2024-03-02,-5,5411\n"
+
+
+def read(content, file="a.csv", name="transactions", feed=None, **options):
+    source = Source(path=file, **options)
+    sources = dict.fromkeys(
+        (name, "transactions", "offer_events"), source if not options else Source(path="p")
+    )
+    config = Settings(
+        warehouse="w", timezone="America/Toronto", sources=sources | {name: source}, feed=feed or {}
+    )
+    content = content.encode() if isinstance(content, str) else content
+    batches = list(cells.read(file, file, content, name, source))
+    fixed = stated(source, config.feed.currency)
+    surveys = [survey.survey(Judge(name, config, fixed), batch) for batch in batches]
+    survey.refuse_cards(surveys, name)
+    evidence = sum((each.evidence for each in surveys), Evidence())
+    judge = Judge(name, config, settle(evidence, name, fixed, Conventions(), continues=False))
+    return pa.concat_tables(judge.rows(batch, judge.read(batch)) for batch in batches).to_pandas()
+
+
+def workbook(rows, formats=()):
+    book, saved = openpyxl.Workbook(), io.BytesIO()
+    book.active.append(["Notes"])
+    sheet = book.create_sheet("Data")
+    for row in rows:
+        sheet.append(row)
+    for cell, number_format in formats:
+        sheet[cell].number_format = number_format
+    book.save(saved)
+    return saved.getvalue()
+
+
+def parquet():
+    times = pd.to_datetime(["2024-03-13 23:30", "2024-03-02 00:00"])
+    rows = {"Customer ID": ["007", "008"], "merchant_id": ["Café", "B"], "timestamp": times}
+    return pd.DataFrame(rows | {"amount": [1234.5, -5], "mcc": [742.0, 5411.0]}).to_parquet()
+
+
+FORMS = {
+    "bom.csv": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "titled.csv": "Card report, March\n\n" + CLEAN.replace("\n008", "\n,,,,\n\n008") + ",,,1229.50,\nTotal,,,1229.50,\n",
+    "joined.csv": CLEAN.replace("\n008", f"\n{HEADER}008"),
+    "european.csv": " MCC ; Amount ;TIMESTAMP;Merchant-ID;CustomerID\n0742;1.234,50 €;13.03.2024 23:30;Café;007\n5411;5,00-;2.3.24;B;008\n",
+    "american.tsv": HEADER.replace(",", "\t") + "007\tCafé\t3/13/2024 11:30 PM\t$1,234.50\t742.0\n008\tB\tMar 2nd, 2024\t($5.00)\t5411\n",
+    "zoned.csv": CLEAN.replace("2024-03-13 23:30:00", "2024-03-14T03:30:00Z").replace("2024-03-02", "2024-03-02T06:00:00+0100"),
+    "a.csv.gz": gzip.compress(CLEAN.encode()),
+    "a.jsonl": '{"customer_id": "007", "merchant_id": "Café", "timestamp": "2024-03-13T23:30:00", "amount": 1234.5, "mcc": 742}\n'
+    '{"mcc": "5411", "customer_id": "008", "merchant_id": "B", "timestamp": "20240302", "amount": -5}\n',
+    "a.xlsx": workbook(
+        [["March"], HEADER.strip().split(","), [7, "Café", datetime(2024, 3, 13, 23, 30), 1234.5, 742], ["008", "B", date(2024, 3, 2), -5, 5411]],
+        [("A3", "000")],
+    ),
+    "a.parquet": parquet(),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("file", FORMS)
+def test_every_form_reads_as_the_clean_one(file):
+    rows = read(FORMS[file], file)
+    assert "quarantined" not in set(rows["outcome"])
+    assert rows.query("outcome == 'accepted'")[
+        ["customer_id", "merchant_id", "amount", "mcc", "date"]
+    ].values.tolist() == [
+        ["007", "Café", 1234.5, "0742", date(2024, 3, 13)],
+        ["008", "B", -5, "5411", date(2024, 3, 2)],
+    ]
+    assert list(rows["timestamp"].dropna().astype(str)) == [
+        "2024-03-14 03:30:00+00:00",
+        "2024-03-02 05:00:00+00:00",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("file", "options", "headers", "rows", "net"),
+    [
+        ("toronto-2017-07", {}, ["Cost Center / WBS Element / Order", "Merchant Name", "Transaction Date", "Transaction Amt."], 745, 216237.29),
+        ("toronto-2011-12", {}, ["Cost Centre / WBS Element", "Merchant Name", "Transaction Date", "Transaction Amt."], 701, 172503.22),
+        ("brazil-2021-10", {"encoding": "latin-1"}, ["CPF PORTADOR", "CNPJ OU CPF FAVORECIDO", "DATA TRANSAÇÃO", "VALOR TRANSAÇÃO"], 900, 314933.32),
+    ],
+)  # fmt: skip
+def test_published_exports(file, options, headers, rows, net):
+    columns = dict(zip(("customer_id", "merchant_id", "timestamp", "amount"), headers, strict=True))
+    found = read(public_data(f"exports/{file}.csv").read_bytes(), columns=columns, **options)
+    accepted = found[found["outcome"] == "accepted"]
+    assert (len(accepted), round(accepted["amount"].sum(), 2)) == (rows, net)
+    assert set(found.query("outcome == 'quarantined'")["reason"]) <= {"customer_id is missing"}
+
+
+@pytest.mark.parametrize(
+    ("content", "named"),
+    [
+        (HEADER + "a,m,01/02/2024,1,\n", "sources.transactions.date_format"),
+        (HEADER + "a,m,2024-02-01,1.234,\n", "sources.transactions.decimal"),
+        (CLEAN.encode("cp1252"), "a.csv is not utf-8 text.\nSet sources.transactions.encoding"),
+        (CLEAN.encode("utf-16"), "sources.transactions.encoding"),
+        (HEADER + "a,m,2024-02-01,$1,\na,m,2024-02-01,€1,\n", "mix currencies"),
+        (
+            HEADER.replace("mcc", "currency") + "a,m,2024-02-01,1,CAD\na,m,2024-02-01,1,usd\n",
+            "(CAD, USD)",
+        ),
+        (HEADER.replace("mcc", "Amount"), "two columns"),
+        (HEADER + "4111 1111 1111 1111,m,2024-02-01,1,\n", "card numbers"),
+        ("4111111111111111,m,2024-02-01,1\n", "no column for customer_id"),
+    ],
+)
+def test_what_is_ambiguous_or_unsafe_is_named(content, named):
+    with pytest.raises(UserError) as refusal:
+        read(content)
+    assert named in str(refusal.value) and "1111" not in str(refusal.value)
+
+
+def test_settings_settle_the_doubt():
+    rows = read(HEADER + "a,m,01/02/24 10:00,1.234,\n", date_format="dd/MM/yyyy", decimal=",")
+    assert (rows["date"][0], rows["amount"][0]) == (date(2024, 2, 1), 1234)
+    assert read(HEADER + "a,m,240201,1,\n", date_format="yyMMdd")["date"][0] == date(2024, 2, 1)
+
+
+def test_a_stray_byte_in_a_column_nobody_maps_is_harmless():
+    assert len(read(HEADER.replace("mcc", "note").encode() + b"a,m,2024-02-01,1,Joe\x92s\n")) == 1
+
+
+def test_each_row_has_an_outcome():
+    rows = read(
+        "customer_id,merchant_id,timestamp,amount,status,currency\n"
+        "a,m,2024-03-10 02:30:00,1,Settled,CAD\n"  # an hour that the clocks skip
+        "a,m,2024-02-01,1,DECLINED,CAD\n"
+        "a,m,2024-02-01,1,authorized,CAD\n"
+        "a,m,2024-02-01,1,,USD\n"
+        "a,m,2024-02-01,1,odd,CAD\n"
+        "a,m,2024-02-01,1,234.00,settled,CAD\n"
+        "1.23457E+15,m,2024-02-01,1,,CAD\n"
+        "a,,2024-02-01,1\n"
+        'a,"Joe,2024-02-01,1,,CAD\n'
+        "a,m,2024-02-01,1,,CAD\n",
+        feed={"currency": "cad"},
+    )
+    assert list(rows["row"]) == list(range(2, 12))
+    assert list(rows["outcome"]) == ["accepted", *["excluded"] * 3, *["quarantined"] * 6]
+
+
+CAMPAIGN = {
+    "Campaign ID": "c",
+    "Merchant ID": "m",
+    "Start Date": "1 June 2024",
+    "End Date": "30/06/2024",
+}
+CAMPAIGN |= {"Discount Type": "Percentage", "Discount": 0.1, "Redemptions Target": 100}
+
+
+def test_a_campaign_as_a_marketer_types_it():
+    typed = CAMPAIGN | {
+        "Opportunity": "Win new customers",
+        "Frequency": "Low or Medium",
+        "Holdout": "5%",
+    }
+    typed |= {"Max Total Cost": "$1,500.00", "Title (FR)": "Été", "Owner": "Sam"}
+    row = read(
+        workbook([list(typed), list(typed.values())], [("F2", "0%")]), "c.xlsx", "campaigns"
+    ).iloc[0]
+    wanted = [
+        "outcome",
+        "discount",
+        "opportunity",
+        "frequency",
+        "holdout",
+        "max_total_cost",
+        "extras",
+    ]
+    assert list(row[wanted]) == [
+        "accepted",
+        10,
+        "win_new_customers",
+        "low,medium",
+        0.05,
+        1500,
+        [("title_fr", "Été")],
+    ]
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        ({"Discount": 0.1}, "ambiguous"),
+        ({"Discount": 120}, "above 100"),
+        ({"Opportunity": "keep_customers", "Loyalty": "competitors"}, "contradict"),
+        ({"Opportunity": "world domination"}, "opportunity is not one of"),
+        ({"Holdout": 10}, "holdout must be a share"),
+    ],
+)
+def test_an_impossible_campaign_has_a_reason(change, reason):
+    sheet = pd.DataFrame([CAMPAIGN | {"Discount": 5} | change]).to_csv(index=False)
+    assert reason in read(sheet, name="campaigns")["reason"][0]
+
+
+def test_a_misspelt_cap_is_not_ignored():
+    with pytest.raises(UserError, match="If it means max_total_cost"):
+        read(pd.DataFrame([CAMPAIGN | {"max_total_cots": 5}]).to_csv(), name="campaigns")
+
+
+@settings(derandomize=True, max_examples=200, deadline=None)
+@given(st.integers(-(10**11), 10**11), st.dates(date(2000, 1, 1), date(2060, 1, 1)))
+def test_the_true_reading_is_always_among_the_two(cents, day):
+    point = f"{cents / 100:,.2f}"
+    assert spellings.read_number("money", point)[0] == cents / 100
+    assert spellings.read_number("money", point.translate({44: ".", 46: ","}))[1] == cents / 100
+    assert spellings.read_time(f"{day:%m/%d/%y}")[0] == str(day)
+    assert spellings.read_time(f"{day:%d-%m-%Y}")[1] == str(day)
+    assert spellings.read_time(f"{day:%a, %d %B %Y}") == (str(day), str(day))
+
+
+@pytest.mark.parametrize(
+    ("usual", "today", "expected"),
+    [(1000, 0, 1000), (1000, 510, 1000), (1000, 800, None), (400, 0, None)],
+)
+def test_a_missing_or_half_sized_day(usual, today, expected):
+    daily = {
+        day: usual * (day.weekday() < 5) for day in pd.date_range("2024-01-01", "2024-03-12").date
+    }
+    assert (
+        shortfall(daily | {date(2024, 3, 13): today}, date(2024, 3, 13), FeedSettings()) == expected
+    )
+    assert shortfall(daily, date(2024, 3, 16), FeedSettings()) is None  # Saturdays are always empty

@@ -1,0 +1,164 @@
+"""The whole pipeline on real transactions, against independent calculations."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from deltalake import DeltaTable
+
+import oracles
+from project import Project
+from public_data import public_data
+from spendgraph import mcc
+from spendgraph.metrics import calibration_error, rmse
+
+NIGHT = "2019-06-30"
+SETTINGS = """
+timezone = "America/Toronto"
+[sources.transactions]
+path = "{path}"
+columns = {{ customer_id = "cost_centre", merchant_id = "merchant", timestamp = "transaction_date", mcc = "merchant_type" }}
+[sources.campaigns]
+path = "campaigns.csv"
+[marketing]
+consent = "assume"
+[merchants]
+min_purchases_per_month = 2
+"""  # noqa: E501
+
+
+@pytest.fixture(scope="module")
+def toronto(tmp_path_factory):
+    path = public_data("toronto/transactions.parquet")
+    project = Project(tmp_path_factory.mktemp("toronto"), SETTINGS.format(path=path))
+    rows = pd.read_parquet(path)
+    rows = rows[rows["transaction_date"].astype(str).between("2019-01-01", NIGHT)]
+    shops = rows[rows["merchant_type"].isin(["5411", "5200", "5251"])]["merchant"].value_counts()
+    campaigns = {
+        "campaign_id": ["all", "new", "keep", "long"],
+        "merchant_id": shops.index[:4],
+        "start_date": "2019-06-21",
+        "end_date": ["2019-07-30"] * 3 + ["2019-09-28"],
+        "discount_type": "percent",
+        "discount": 10,
+        "redemptions_target": 50,
+        "opportunity": [None, "win_new_customers", "keep_customers", None],
+    }
+    project.write("campaigns.csv", pd.DataFrame(campaigns))
+    project(f"run --date {NIGHT}")
+    project.purchases = project.read("purchases")
+    return project
+
+
+@pytest.fixture(scope="module")
+def period(toronto):
+    return oracles.between(toronto.purchases, "2019-01-01", NIGHT)
+
+
+def marketable(toronto, first, last):
+    rows = oracles.between(toronto.purchases, first, last)
+    return rows[(rows["amount"] > 0) & ~rows["mcc"].isin(mcc.expand(mcc.SENSITIVE))]
+
+
+def test_every_row_and_cent_arrives(toronto):
+    source = pd.read_parquet(public_data("toronto/transactions.parquet"))
+    assert len(toronto.purchases) == len(source) == 223_873
+    assert toronto.purchases["amount"].sum() * 100 == (source["amount"] * 100).round().sum()
+    assert sorted(toronto.purchases["date"]) == sorted(source["transaction_date"])
+
+
+def test_every_table_is_filled_and_plain(toronto):
+    night = toronto.night()
+    empty = {name for name, rows in night.items() if rows.empty}
+    assert empty == {"quarantine"}
+    assert {"offers", "merchant_performance", "recommendations", "campaign_lift"} <= night.keys()
+    for name in night:
+        table = DeltaTable(toronto.warehouse / name)
+        assert table.protocol().min_reader_version == 1
+        assert all(field.metadata["comment"] for field in table.schema().fields)
+
+
+def test_edges(toronto, period):
+    found = toronto.read("merchant_edges", NIGHT).set_index(["src", "dst"])["shared_customers"]
+    assert found.to_dict() == oracles.edges(period, oracles.eligible(period, 2).index)
+
+
+def test_features(toronto, period):
+    shops = oracles.eligible(period, 2)
+    expected = shops.join(oracles.network(shops, oracles.edges(period, shops.index)))
+    found = toronto.read("merchant_features", NIGHT).set_index("merchant_id")
+    assert found["geographic_diversity"].isna().all()
+    found = found[expected.columns].astype({"revenue": float})
+    pd.testing.assert_frame_equal(found, expected, check_dtype=False, rtol=1e-9, atol=1e-9)
+
+
+def test_labels(toronto, period):
+    before = oracles.eligible(oracles.between(toronto.purchases, "2018-07-01", "2018-12-31"), 2)
+    found = toronto.read("merchant_labels", NIGHT).set_index("merchant_id")
+    assert found["label"].to_dict() == oracles.labels(before, oracles.trade(period)).to_dict()
+    assert (found["purchases_change"] == -1).any()
+
+
+@pytest.mark.parametrize("campaign", ["all", "new", "keep"])
+def test_salience(toronto, campaign):
+    sales = marketable(toronto, "2018-07-01", NIGHT)
+    found = toronto.read("customer_salience").query("campaign_id == @campaign")
+    found, merchant = found.set_index("customer_id"), found["merchant_id"].iloc[0]
+    expected = oracles.factors(sales, merchant).reindex(sorted(set(sales["customer_id"])))
+    audience = {"all": slice(None), "new": expected["share"] == 0, "keep": expected["share"] >= 0.6}
+    expected = expected[audience[campaign]].drop(columns="share")
+    expected = expected.fillna({"activity": 0, "loyalty": 0})
+    category = oracles.commonest(sales, "category")[merchant]  # noqa: F841
+    chances = toronto.read("purchase_likelihood").query("category == @category")
+    expected["likelihood"] = chances.set_index("customer_id")["likelihood"]
+    weighted = ["likelihood", "fitness"] if campaign == "new" else list(expected.columns)
+    expected["user_salience"] = expected[weighted].mean(axis=1).fillna(0)
+    expected["salience"] = 0.7 * expected["user_salience"] + 0.3 * 10 / 40
+    pd.testing.assert_frame_equal(found[expected.columns], expected, check_names=False, rtol=1e-9)
+    assert toronto.read("campaign_salience").set_index("campaign_id")["audience_size"][
+        campaign
+    ] == len(expected)
+
+
+def test_likelihood_beats_its_baseline_and_is_calibrated_at_90_days(toronto):
+    sales = marketable(toronto, "2018-07-01", NIGHT)
+    category = oracles.commonest(sales, "category")
+    pair = ["customer_id", "category"]
+
+    def bought(rows, first, last):
+        later = marketable(toronto, first, last)
+        pairs = set(
+            zip(
+                later["customer_id"],
+                later["merchant_id"].map(category).fillna(later["category"]),
+                strict=True,
+            )
+        )
+        return np.array(
+            [both in pairs for both in zip(rows["customer_id"], rows["category"], strict=True)]
+        )
+
+    sales = sales.assign(category=sales["merchant_id"].map(category))
+    sales["month"] = (pd.Timestamp(NIGHT) - pd.to_datetime(sales["date"])).dt.days // 30
+    months = sales[sales["month"] < 12].groupby(pair)["month"].nunique() / 12
+    rows = toronto.read("purchase_likelihood").join(months, on=pair).fillna({"month": 0})
+    rows = rows[rows["category"].isin(sales["category"].value_counts().index[:15])]
+    truth = bought(rows, "2019-07-01", "2019-07-30")
+    assert set(rows["model"]) == {"forest"}
+    assert rmse(truth, rows["likelihood"]) < 0.97 * rmse(truth, rows["month"])
+
+    long = toronto.read("customer_salience").query("campaign_id == 'long'").dropna(subset="fitness")
+    long = long.assign(category=long["merchant_id"].map(category))
+    assert (
+        calibration_error(bought(long, "2019-07-01", "2019-09-28"), long["likelihood"].to_numpy())
+        < 0.06
+    )
+
+
+def test_the_outlook_is_right_more_often_than_chance(toronto, period):
+    from sklearn.metrics import roc_auc_score
+
+    after = oracles.trade(oracles.between(toronto.purchases, "2019-07-01", "2019-12-31"))
+    truth = oracles.labels(oracles.eligible(period, 2), after)
+    found = toronto.read("merchant_performance").set_index("merchant_id").loc[truth.index]
+    assert set(found["model"]) == {"forest"}
+    assert roc_auc_score(truth, found[["p_medium", "p_poor", "p_well"]], multi_class="ovr") > 0.64
