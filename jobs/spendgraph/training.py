@@ -60,10 +60,7 @@ def as_arrays(spark: SparkSession, model: Any, features: list[str], classes: int
     for nodes in json.loads(mapper.writeValueAsString(trees)):
         root = len(forest.feature)
         forest.roots.append(root)
-        for node in sorted(
-            json.loads(mapper.writeValueAsString(nodes)),
-            key=lambda n: n["id"],
-        ):
+        for node in sorted(nodes, key=lambda node: node["id"]):
             split, is_leaf = node["split"], node["leftChild"] < 0
             left, right = (node["id"],) * 2 if is_leaf else (node["leftChild"], node["rightChild"])
             forest.feature.append(max(split["featureIndex"], 0))

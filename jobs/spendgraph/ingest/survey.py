@@ -1,6 +1,7 @@
 """The first pass over new rows: what they show of their conventions, and a count of everything."""
 
 import datetime as dt
+import re
 from collections import Counter
 from typing import NamedTuple
 
@@ -79,22 +80,23 @@ def survey(judge: Judge, cells: Cells) -> Survey:
 
 
 def is_card_number(text: str) -> bool:
-    """12 to 19 digits that pass Luhn's check."""
+    """13 to 19 digits that begin as a card's do, and pass Luhn's check."""
     digits = text.replace(" ", "").replace("-", "")
-    if not (digits.isascii() and digits.isdigit() and 12 <= len(digits) <= 19):
+    if not re.fullmatch("[1-9][0-9]{12,18}", digits):
         return False
     doubled = (int(digit) * (1 + place % 2) for place, digit in enumerate(reversed(digits)))
     return sum(n // 10 + n % 10 for n in doubled) % 10 == 0
 
 
-def refuse_cards(surveys: list[Survey], name: str) -> None:
+def refuse_cards(surveys: list[Survey], name: str, trusted: bool = False) -> None:
+    """One number in ten passes by chance, so in a `trusted` source it takes several to tell."""
     customers: Counter[str] = Counter()
     cards: Counter[str] = Counter()
     for batch in surveys:
         customers[batch.file] += batch.customers
         cards[batch.file] += batch.cards
     for file, count in cards.items():
-        if count > 0.9 * customers[file]:
+        if count > 0.9 * customers[file] and (count >= 5 or not trusted):
             raise UserError(
                 f"{file}: customer_id holds card numbers, which spendgraph won't store."
                 f"\nMap sources.{name}.columns.customer_id to a token or a customer number."

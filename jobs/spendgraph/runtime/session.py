@@ -77,7 +77,7 @@ def _is_small(settings: Settings) -> bool:
     stored = f"{glob.escape(settings.warehouse)}/purchases/*/*"
     patterns = (delivered, f"{delivered}/**", stored)
     found = (file for pattern in patterns for file in glob.iglob(pattern, recursive=True))
-    return sum(map(os.path.getsize, found)) < _SMALL_BYTES
+    return sum(map(os.path.getsize, filter(os.path.isfile, found))) < _SMALL_BYTES
 
 
 def _create(settings: Settings) -> SparkSession:
