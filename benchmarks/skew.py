@@ -14,15 +14,22 @@ SIZE = Size(customers=40_000, merchants=24_000, rows_per_year=2_400_000, months=
 def giant_merchant(rows, landing):
     """Half of all purchases go to a merchant with a campaign."""
     merchant = pd.read_csv(landing / "campaigns.csv")["merchant_id"][0]
-    rows.loc[::2, ["merchant_id", "mcc"]] = merchant, rows["mcc"][rows["merchant_id"] == merchant].iloc[0]
+    rows.loc[::2, ["merchant_id", "mcc"]] = (
+        merchant,
+        rows["mcc"][rows["merchant_id"] == merchant].iloc[0],
+    )
 
 
 def giant_account(rows, landing):
     """One consenting account buys at 20,000 merchants."""
     customers = pd.read_csv(landing / "customers.csv")
-    firsts = np.flatnonzero(~rows["merchant_id"].duplicated() & (rows["amount"].astype(float) > 0))[:20_000]
+    firsts = np.flatnonzero(~rows["merchant_id"].duplicated() & (rows["amount"].astype(float) > 0))[
+        :20_000
+    ]
     assert len(firsts) == 20_000
-    rows.loc[firsts, "customer_id"] = customers["customer_id"][customers["marketing_consent"].eq(True)].iloc[0]
+    rows.loc[firsts, "customer_id"] = customers["customer_id"][
+        customers["marketing_consent"].eq(True)
+    ].iloc[0]
 
 
 def main():
@@ -37,7 +44,10 @@ def main():
         rows.to_parquet(landing / "transactions" / "all.parquet")
         seconds = spendgraph(landing.parent, "run", "--date", LAST_DAY)["seconds"]
         normal = normal or seconds
-        print(f"{change.__name__ if change else 'normal':16}{seconds:6.0f} s{seconds / normal:6.2f}x", flush=True)
+        print(
+            f"{change.__name__ if change else 'normal':16}{seconds:6.0f} s{seconds / normal:6.2f}x",
+            flush=True,
+        )
 
 
 if __name__ == "__main__":

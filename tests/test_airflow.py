@@ -5,14 +5,14 @@ import os
 import sqlite3
 import subprocess
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 from datetime import date, timedelta
 
 import pandas as pd
 import pytest
 
 from docs.generate import JOBS
-from project import QUICK, ROOT, Project, assert_same, free_port, running
+from project import QUICK, ROOT, TRANSACTIONS, Project, assert_same, free_port, running
 from spendgraph.runtime.session import QUICK_JVM
 
 AIRFLOW_PYTHON = ROOT / ".venv-airflow" / "bin" / "python"
@@ -50,27 +50,29 @@ def test_every_job_is_a_guarded_task_and_every_start_gives_one_business_date(tmp
     assert facts["backfill"] == f"backfill --from 2024-03-05 --to 2024-03-05 {config}"
 
 
-def test_the_nightly_dag_runs_its_real_tasks(friday, saturday, tmp_path):
-    bank = friday.copy(tmp_path)
-    env = environment(bank)
+def test_a_failed_task_ends_with_its_cause(tmp_path):
+    env = environment(Project(tmp_path, TRANSACTIONS))
     airflow(env, "db", "migrate")
-    airflow(env, "dags", "test", "spendgraph_nightly", "2026-05-30")
-    assert_same(bank.results(), saturday.results())
-    assert bank.night().keys() == saturday.night().keys()
-
-    (bank.folder / "landing" / "customers.csv").unlink()
-    said = airflow(env, "dags", "test", "spendgraph_nightly", "2026-05-31", succeeds=False)
-    assert "Cause: sources.customers.path matches no file" in said
+    said = airflow(env, "dags", "test", "spendgraph_nightly", "2024-03-05", succeeds=False)
+    assert "run ingest --date 2024-03-05" in said
+    assert "Cause: sources.transactions.path matches no file" in said
 
 
-def finished_runs(home):
-    with closing(sqlite3.connect(home / "airflow.db", timeout=60)) as database:
-        query = "SELECT run_type, state FROM dag_run WHERE state IN ('success', 'failed')"
-        return sorted(database.execute(query))
+def query(project, sql):
+    """Rows of Airflow's database; none while it is being made."""
+    address = f"file:{project.folder}/airflow/airflow.db?mode=ro"
+    with (
+        suppress(sqlite3.OperationalError),
+        closing(sqlite3.connect(address, uri=True)) as database,
+    ):
+        return sorted(database.execute(sql))
+    return []
 
 
-@pytest.mark.parametrize("days", [pytest.param(5, marks=pytest.mark.drill)])
-def test_a_backfill_that_overlaps_the_night_equals_the_serial_result(landed, tmp_path, days):
+@pytest.mark.parametrize("days", [1, pytest.param(5, marks=pytest.mark.drill)])
+def test_the_scheduled_night_and_an_overlapping_backfill_equal_the_serial_result(
+    landed, tmp_path, days
+):
     today = date.today()
     rows = pd.read_parquet(landed.folder / "landing" / "transactions").dropna()
     rows["timestamp"] += pd.Timestamp(today) - rows["timestamp"].max().normalize()
@@ -84,22 +86,16 @@ def test_a_backfill_that_overlaps_the_night_equals_the_serial_result(landed, tmp
     raced = Project(tmp_path / "raced", f'{sources}[marketing]\nconsent = "assume"\n{QUICK}')
     raced.write("cards.parquet", rows)
     raced.write("campaigns.csv", pd.DataFrame([campaign]))
+    raced(f"run --date {today - timedelta(3 + days)}")
     serial = raced.copy(tmp_path / "serial")
 
     env, first, last = environment(raced), today - timedelta(2 + days), today - timedelta(3)
     with running([SCRIPT, "serve"], env=env):
-        deadline = time.monotonic() + 1500
-        while (
-            "spendgraph_nightly"
-            not in subprocess.run(
-                [SCRIPT, "dags", "unpause", "spendgraph_nightly"],
-                env=env,
-                capture_output=True,
-                text=True,
-            ).stdout.partition("is_paused")[2]
-        ):
+        deadline = time.monotonic() + 900
+        while not query(raced, "SELECT 1 FROM serialized_dag WHERE dag_id = 'spendgraph_nightly'"):
             assert time.monotonic() < deadline
-            time.sleep(5)
+            time.sleep(2)
+        airflow(env, "dags", "unpause", "spendgraph_nightly")
         dates = ["--from-date", str(first), "--to-date", f"{last}T12:00"]
         airflow(
             env,
@@ -111,9 +107,10 @@ def test_a_backfill_that_overlaps_the_night_equals_the_serial_result(landed, tmp
             "2",
             *dates,
         )
-        while len(runs := finished_runs(raced.folder / "airflow")) < days + 1:
+        finished = "SELECT run_type, state FROM dag_run WHERE state IN ('success', 'failed')"
+        while len(runs := query(raced, finished)) < days + 1:
             assert time.monotonic() < deadline, runs
-            time.sleep(5)
+            time.sleep(2)
     assert runs == [("backfill", "success")] * days + [("scheduled", "success")]
 
     serial(f"run --date {raced.read('offers')['as_of'].max()}")

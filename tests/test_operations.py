@@ -57,9 +57,11 @@ def test_a_late_row_is_named_and_a_backfill_resumes_and_restates_it(
 
     after = bank.results()
     assert_same(after, before, RECORDS)
-    gained = after["customer_segments"].merge(
-        before["customer_segments"], on=["as_of", "customer_id", "category"]
-    ).query("purchases_x > purchases_y")
+    gained = (
+        after["customer_segments"]
+        .merge(before["customer_segments"], on=["as_of", "customer_id", "category"])
+        .query("purchases_x > purchases_y")
+    )
     hers = gained[gained["customer_id"] == habit["customer_id"]]
     assert set(hers["as_of"].astype(str)) == {"2026-05-29", "2026-05-30"}
     assert (gained["as_of"].astype(str) == "2026-05-30").sum() == 1

@@ -6,6 +6,7 @@ parcels. It merges buckets into blocks by size, so a kernel's result must not de
 share a block.
 """
 
+import gc
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial, reduce
@@ -125,6 +126,7 @@ class Blocks:
         schemas, result = self._schemas, arrow_schema(columns)
 
         def run(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+            gc.freeze()  # Spark collects garbage after each task, and needn't walk the libraries
             parts = defaultdict(list)
             for batch in batches:
                 for name, content in zip(batch["name"], batch["content"], strict=True):

@@ -4,7 +4,6 @@ import logging
 import secrets
 from datetime import date
 
-from delta.tables import DeltaTable
 from pyspark.sql import functions as F
 
 from spendgraph import tables
@@ -61,5 +60,4 @@ def erase(warehouse: Warehouse, jobs: list[Job], customer_ids: list[str]) -> Non
             if not run["row_counts"]:
                 log.warning("No table holds that customer_id. It is kept out from now on.")
         publish(runner, sorted(ledger.published), seal=False)
-        for table in holding:
-            DeltaTable.forPath(warehouse.spark, warehouse.path(table.name)).vacuum(0)
+        warehouse.vacuum([table.name for table in holding], days=0)

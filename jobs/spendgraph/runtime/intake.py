@@ -18,7 +18,7 @@ from spendgraph.ingest.sources import SOURCES
 from spendgraph.runtime import secret
 from spendgraph.runtime.ledger import Delivery
 from spendgraph.runtime.staging import Staged, stage
-from spendgraph.runtime.warehouse import Warehouse, among, conform
+from spendgraph.runtime.warehouse import Warehouse, among, conform, side_by_side
 
 log = logging.getLogger(__name__)
 
@@ -55,11 +55,15 @@ def ingest(warehouse: Warehouse, first: date, last: date, accept: bool) -> Count
     staged = stage_all(warehouse, first, last, accept)
     changed = [source for source in staged if source.arrived or source.replaced]
     duplicates_before = _total(warehouse, "duplicate")
-    for source in changed:
-        for problem in source.problems:
-            log.warning("%s Left out: see the quarantine table.", problem)
-        commit = _commit_feed if SOURCES[source.name].dated else _commit_dimension
-        commit(warehouse, source, erasures)
+    for problem in (problem for source in changed for problem in source.problems):
+        log.warning("%s Left out: see the quarantine table.", problem)
+
+    def commit(source: Staged) -> list[date]:
+        kind = _commit_feed if SOURCES[source.name].dated else _commit_dimension
+        return kind(warehouse, source, erasures)
+
+    for source, days in side_by_side(commit, changed).items():
+        ledger.touch(SOURCES[source.name].table.name, days)
     mended = any(old.rows.get("quarantined") for source in changed for old in source.replaced)
     if mended or any(source.problems for source in changed) or "quarantine" not in ledger.versions:
         _write_quarantine(warehouse, changed)
@@ -85,7 +89,9 @@ def _names(staged: Staged) -> list[str]:
     return [delivery.name for delivery in (*staged.arrived, *staged.replaced)]
 
 
-def _commit_dimension(warehouse: Warehouse, staged: Staged, erasures: Erasures | None) -> None:
+def _commit_dimension(
+    warehouse: Warehouse, staged: Staged, erasures: Erasures | None
+) -> list[date]:
     table = SOURCES[staged.name].table
     assert staged.rows is not None
     usable = F.col("outcome") == "accepted"
@@ -101,11 +107,11 @@ def _commit_dimension(warehouse: Warehouse, staged: Staged, erasures: Erasures |
         gone = warehouse.read(table).join(rows, "campaign_id", how="anti")
         rows = rows.unionByName(gone.withColumn("status", F.lit("withdrawn")))
     warehouse.write(table, rows, replacing="true")
-    warehouse.ledger.touch(table.name, [LONG_AGO])
+    return [LONG_AGO]
 
 
-def _commit_feed(warehouse: Warehouse, staged: Staged, erasures: Erasures | None) -> None:
-    """Rewrite the months that these deliveries touch, now or in their earlier form."""
+def _commit_feed(warehouse: Warehouse, staged: Staged, erasures: Erasures | None) -> list[date]:
+    """Rewrite the months that these deliveries touch, now or before. Gives the days."""
     table = SOURCES[staged.name].table
     days = {day for delivery in (*staged.arrived, *staged.replaced) for day in delivery.days}
     new = warehouse.empty(table)
@@ -119,7 +125,7 @@ def _commit_feed(warehouse: Warehouse, staged: Staged, erasures: Erasures | None
         rows = _settle_ids(warehouse, staged, rows, new, days)
     months = among("month", {day.replace(day=1) for day in days})
     warehouse.write(table, rows.where(months), replacing=months)
-    warehouse.ledger.touch(table.name, sorted(days))
+    return sorted(days)
 
 
 def _settle_ids(

@@ -13,12 +13,12 @@ from pyspark.sql import functions as F
 
 from spendgraph import __version__, tables
 from spendgraph.cadence import LONG_AGO
-from spendgraph.declare import Job, Read
+from spendgraph.declare import Job, Read, Table
 from spendgraph.errors import plain_cause
 from spendgraph.frames import local_frame
 from spendgraph.runtime.ledger import Build, Failure
 from spendgraph.runtime.plan import Plan
-from spendgraph.runtime.warehouse import Warehouse, among, check
+from spendgraph.runtime.warehouse import Warehouse, among, check, side_by_side
 
 log = logging.getLogger(__name__)
 
@@ -69,18 +69,31 @@ class Runner:
         if batch:
             yield batch
 
-    def _build(self, job: Job, dates: list[date], runs: dict[date, dict[str, Any]]) -> None:
+    def _outputs(self, job: Job, dates: list[date]) -> dict[Table, DataFrame]:
         inputs = self.inputs(job.reads, dates, tag=not job.dated)
         result = job.function(**inputs, as_of=dates[0]) if job.dated else job.function(**inputs)
         outputs = {}
-        frames = result if isinstance(result, tuple) else (result,)
-        for table, frame in zip(job.writes, frames, strict=True):
+        for table, frame in zip(job.writes, result if job.writes[1:] else [result], strict=True):
             if job.dated:
                 frame = frame.withColumn("as_of", F.lit(dates[0]))
             if table is tables.MODEL_METRICS:
                 frame = frame.withColumn("model", F.lit(job.model))
             outputs[table] = frame.select(*table.fields).cache()
-            for as_of, (rows, models) in check(outputs[table], table).items():
+        return outputs
+
+    def _replaced(self, job: Job, table: Table, dates: list[date]) -> str:
+        if table.record:
+            return f"as_of > DATE '{self.ledger.sealed.get(table.name, LONG_AGO)}'"
+        return among("as_of", dates) + f" AND model = '{job.model}'" * (
+            table is tables.MODEL_METRICS
+        )
+
+    def _build(self, job: Job, dates: list[date], runs: dict[date, dict[str, Any]]) -> None:
+        outputs = self._outputs(job, dates)
+        for table, found in side_by_side(
+            lambda table: check(outputs[table], table), outputs
+        ).items():
+            for as_of, (rows, models) in found.items():
                 runs[as_of]["row_counts"][table.name] = rows
                 runs[as_of]["models"] += models
 
@@ -90,13 +103,11 @@ class Runner:
             for as_of in rebuilt:
                 del builds[as_of]
             self.warehouse.save()
-        for table, frame in outputs.items():
-            replacing = among("as_of", dates)
-            if table.record:
-                replacing = f"as_of > DATE '{self.ledger.sealed.get(table.name, LONG_AGO)}'"
-            if table is tables.MODEL_METRICS:
-                replacing += f" AND model = '{job.model}'"
-            self.warehouse.write(table, frame, replacing=replacing)
+        write = self.warehouse.write
+        side_by_side(
+            lambda t: write(t, outputs[t], replacing=self._replaced(job, t, dates)), outputs
+        )
+        for table in outputs:
             self.ledger.touch(table.name, dates)
         if job.record:  # the write has cleared what a failed night left
             sealed = self.ledger.sealed.get(job.writes[0].name, LONG_AGO)

@@ -27,7 +27,7 @@ from spendgraph.runtime.warehouse import Warehouse
 log = logging.getLogger(__name__)
 
 
-@dataclass
+@dataclass(eq=False)
 class Staged:
     name: str
     state: SourceState

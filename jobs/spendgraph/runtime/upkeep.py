@@ -2,8 +2,6 @@
 
 from datetime import date
 
-from delta.tables import DeltaTable
-
 from spendgraph import tables
 from spendgraph.cadence import DAY
 from spendgraph.runtime.runner import Runner
@@ -22,11 +20,9 @@ def upkeep(runner: Runner, night: date, *, now: bool) -> None:
     with runner.logged("upkeep", [night]):
         if settings.keep_days:
             _expire_scores(runner, min(night, ledger.last_run) - settings.keep_days * DAY)
-        for name in list(ledger.versions):
-            table = DeltaTable.forPath(warehouse.spark, warehouse.path(name))
-            if name == tables.RUNS.name:  # the others are written a partition at a time
-                table.optimize().executeCompaction()
-            table.vacuum(24.0 * settings.vacuum_days)
+        if tables.RUNS.name in ledger.versions:  # the others are written a partition at a time
+            warehouse.delta(tables.RUNS.name).optimize().executeCompaction()
+        warehouse.vacuum(ledger.versions, settings.vacuum_days)
         ledger.upkept = night
         warehouse.save()
 

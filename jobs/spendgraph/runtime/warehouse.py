@@ -1,10 +1,13 @@
 """A folder of Delta tables, and its ledger."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from datetime import date
 from functools import reduce
+from typing import TypeVar
 
+from delta.tables import DeltaTable
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
@@ -17,6 +20,9 @@ from spendgraph.runtime.files import Files, qualified
 from spendgraph.runtime.lease import Lease
 from spendgraph.settings import Settings, escape_pattern
 
+T = TypeVar("T")
+R = TypeVar("R")
+
 
 class BrokenRule(Exception):
     """A job made rows that its table doesn't allow. Nothing was written."""
@@ -25,6 +31,13 @@ class BrokenRule(Exception):
 def among(column: str, days: Iterable[date]) -> str:
     listed = ", ".join(f"DATE '{day}'" for day in sorted(days))
     return f"{column} IN ({listed})" if listed else "false"
+
+
+def side_by_side(function: Callable[[T], R], items: Iterable[T]) -> dict[T, R]:
+    """A commit is mostly planning on one core of the driver, so different tables' can overlap."""
+    items = list(items)
+    with ThreadPoolExecutor(4) as pool:
+        return dict(zip(items, pool.map(function, items), strict=True))
 
 
 def conform(frame: DataFrame, table: Table) -> DataFrame:
@@ -160,6 +173,13 @@ class Warehouse:
             writer = writer.option("replaceWhere", replacing)
         writer.mode("append" if replacing is None else "overwrite").save(self.path(table.name))
         self.note_version(table)
+
+    def delta(self, name: str) -> DeltaTable:
+        return DeltaTable.forPath(self.spark, self.path(name))
+
+    def vacuum(self, names: Iterable[str], days: int) -> None:
+        """Delete the files that no version of the last so many days needs."""
+        side_by_side(lambda name: self.delta(name).vacuum(24.0 * days), names)
 
     def note_version(self, table: Table) -> None:
         log = self.spark._jvm.org.apache.spark.sql.delta.DeltaLog  # type: ignore[union-attr]
