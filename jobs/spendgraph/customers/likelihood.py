@@ -135,7 +135,11 @@ def train(
     settings: LikelihoodSettings,
     seed: int,
 ) -> tuple[DataFrame, DataFrame]:
-    """The model and its metrics. It learns from earlier cut-offs, and is judged on the latest."""
+    """The model and its metrics.
+
+    A trial forest learns from a sample of the earlier cut-offs, and is judged on the latest. If it
+    beats the baseline, the one that serves learns from them all.
+    """
     spark = purchases.sparkSession
     sales = marketable(purchases, customers, merchants, marketing)
     rows, model = examples(sales, customers, merchants, as_of, settings, seed)
@@ -144,10 +148,14 @@ def train(
     if judged.empty:
         log.info("The baseline serves. %s", SHORTAGE)
     else:
-        model.forest = fit(spark, earlier, feature_names(rows, settings), settings, seed)
-        measured = _judge(model, judged) + metrics.importances(model.forest, len(earlier))
+        names, limit = feature_names(rows, settings), settings.max_training_rows
+        model.forest = fit(spark, _at_most(earlier, limit // 4, seed), names, settings, seed)
+        measured = _judge(model, judged)
         *_, forest_rmse, baseline_rmse, _ = measured[0]
-        if forest_rmse >= baseline_rmse:
+        if forest_rmse < baseline_rmse:
+            model.forest = fit(spark, _at_most(rows, limit, seed), names, settings, seed)
+            measured += metrics.importances(model.forest, min(len(rows), limit))
+        else:
             log.info(
                 "The baseline serves: RMSE %.4f, to the forest's %.4f.", baseline_rmse, forest_rmse
             )

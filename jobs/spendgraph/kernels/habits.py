@@ -82,6 +82,13 @@ def habits(
             visits + _PRIOR_VISITS
         )
         features[f"expected_{half_life}"] = taste * pace
+    # The same from the days of all their categories, which vary less; then blends of the views.
+    recent, usual = (np.bincount(customer, own[name])[customer] for name in ("rate_30", "rate_365"))
+    prior = _PRIOR_VISITS / 10 * popularity
+    features["expected_mix"] = recent * (own["rate_365"] + prior[category]) / (usual + prior.sum())
+    features["expected"] = (features["expected_90"] + features["expected_mix"] + own["rate_90"]) / 3
+    features["expected_months"] = (own["months"] + 1 - np.exp(-features["expected_90"])) / 2
+    features["spend_share"] = spend / np.bincount(customer, spend)[customer]
     return Habits(customer, category, row, features)
 
 

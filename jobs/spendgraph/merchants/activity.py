@@ -122,7 +122,7 @@ def _movement(merchants: DataFrame) -> DataFrame:
     sales, counts = (
         [F.col(f"{name}_{ago}") for ago in range(PERIOD_MONTHS)] for name in ("sales", "purchases")
     )
-    total_sales = reduce(add, sales)
+    total_sales, idle_days = reduce(add, sales), F.datediff("as_of", "last_purchase")
 
     def slope(months: list[Column]) -> Column:
         times = [(PERIOD_MONTHS - 1) / 2 - ago for ago in range(PERIOD_MONTHS)]
@@ -140,20 +140,34 @@ def _movement(merchants: DataFrame) -> DataFrame:
         n: F.when(has_before, F.log1p(now) - F.log1p(then)) for n, (now, then) in totals.items()
     }
     peers = Window.partitionBy("as_of", "peers")
-    return merchants.withColumns(
-        {
-            "last_month_share": counts[0] / F.col("purchases"),
-            "purchase_slope": slope(counts),
-            "revenue_slope": slope(sales),
-            "peak_month_share": F.greatest(*sales) / total_sales,
-            "active_months": reduce(add, ((count > 0).cast("double") for count in counts)),
-            "idle_days": F.datediff("as_of", "last_purchase"),
-            "top_purchase_share": F.col("largest") / total_sales,
-            "concentration": F.col("squared_sales") / total_sales**2,
-            "one_off_share": F.col("one_offs") / F.col("customers"),
-            "new_customer_share": F.when(has_before, 1 - F.col("returning") / F.col("customers")),
-            "retention": F.try_divide("returning", "customers_before"),
-            "season": F.month("as_of"),
-            **growths,
-        }
-    ).withColumns({f"{name}_gap": F.col(name) - F.median(name).over(peers) for name in growths})
+    revenue_gap, purchase_gap, customer_gap = (F.col(f"{name}_gap") for name in growths)
+    gaps = {
+        "growth_gap": revenue_gap + purchase_gap + customer_gap,
+        "ticket_growth_gap": revenue_gap - purchase_gap,
+        "visit_growth_gap": purchase_gap - customer_gap,
+    }
+    return (
+        merchants.withColumns(
+            {
+                "last_month_share": counts[0] / F.col("purchases"),
+                "purchase_slope": slope(counts),
+                "revenue_slope": slope(sales),
+                "peak_month_share": F.greatest(*sales) / total_sales,
+                "active_months": reduce(add, ((count > 0).cast("double") for count in counts)),
+                "idle_days": idle_days,
+                "missed_purchases": idle_days * F.col("purchases") / (PERIOD_MONTHS * 30),
+                "purchases_per_customer": F.col("purchases") / F.col("customers"),
+                "top_purchase_share": F.col("largest") / total_sales,
+                "concentration": F.col("squared_sales") / total_sales**2,
+                "one_off_share": F.col("one_offs") / F.col("customers"),
+                "new_customer_share": F.when(
+                    has_before, 1 - F.col("returning") / F.col("customers")
+                ),
+                "retention": F.try_divide("returning", "customers_before"),
+                "season": F.month("as_of"),
+                **growths,
+            }
+        )
+        .withColumns({f"{name}_gap": F.col(name) - F.median(name).over(peers) for name in growths})
+        .withColumns(gaps)
+    )
