@@ -1,4 +1,4 @@
-"""The served forests on real data, out of time: python -m benchmarks.accuracy [likelihood|performance]
+"""The forests on real data, out of time: python -m benchmarks.accuracy [likelihood|performance]
 
 Each figure comes from the product's own tables, judged on what happened afterwards.
 """

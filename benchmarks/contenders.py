@@ -1,4 +1,4 @@
-"""One contender of one step, in a process of its own: python -m benchmarks.contenders STEP NAME FOLDER
+"""One contender, in a process of its own: python -m benchmarks.contenders STEP NAME FOLDER
 
 It prints the median seconds and a summary of its output, which the contenders must agree on.
 """

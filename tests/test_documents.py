@@ -5,10 +5,10 @@ import re
 import nbformat
 import pytest
 from nbclient import NotebookClient
-from project import ROOT, Project
-from public_data import public_data
 
 from examples import complete_journey
+from project import ROOT, Project
+from public_data import public_data
 
 
 @pytest.mark.parametrize("file", sorted((ROOT / "notebooks").glob("*.ipynb")), ids=lambda f: f.stem)

@@ -87,7 +87,7 @@ def centralities(
     seed: int,
 ) -> pd.DataFrame:
     """Betweenness, closeness, eigenvector, path_error and component, by vertex number."""
-    graphs = [weights[rows, rows] for rows in snapshots]
+    graphs = [weights[rows, rows] for rows in snapshots] if snapshots[1:] else [weights]
     lengths = [centrality.path_graph(graph, settings.edge_length) for graph in graphs]
     sources = [
         centrality.pick_sources(
