@@ -58,7 +58,8 @@ def evaluate(settings: Settings, model: str, night: date | None, out: Path | Non
     print(f"Comparing {model} models as of {as_of}. This can take some minutes.")
     results, figures = _compare(model, inputs, as_of, settings)
     for title, table in results.items():
-        print(f"\n{title}\n{_text(table)}")
+        fits = len(table.columns) <= 16
+        print(f"\n{title}\n{_text(table) if fits else 'Too wide to show; --out DIR saves it.'}")
     if out:
         with writing_to(out / "tables"):
             for title, table in results.items():

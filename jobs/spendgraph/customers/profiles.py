@@ -1,5 +1,6 @@
 """Tonight's picture of each customer: segments, purchase likelihood and whereabouts."""
 
+import logging
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import date
@@ -20,6 +21,8 @@ from spendgraph.kernels import habits
 from spendgraph.kernels.groups import median_by
 from spendgraph.merchants.identity import located
 from spendgraph.settings import MarketingSettings
+
+log = logging.getLogger(__name__)
 
 _ROWS = (
     "customer_id string, category string, likelihood double, purchases long, spend double,"
@@ -44,6 +47,8 @@ def profiles(
     sales = marketable(purchases, customers, merchants, marketing)
     shops = catalogue(sales, merchants, postal_codes, marketing)
     model, trained_on = newest_model(models)
+    if len(shops) and shops["category"].isna().all():
+        log.info("No merchant has a category or an MCC, so there are no segments or likelihoods.")
 
     numbers = local_frame(spark, shops.assign(shop=shops.index), "merchant_id string, shop int")
     numbered = sales.join(F.broadcast(numbers), "merchant_id", how="inner")

@@ -39,7 +39,7 @@ class Plan:
 
     def settings_hash(self, job: Job) -> str:
         inputs = sorted(name for name, read in job.reads.items() if read.table not in self.absent)
-        return fingerprint(job.function.keywords, inputs)
+        return fingerprint(job.function.keywords, inputs, [table.ddl() for table in job.writes])
 
     def build(self, job: Job, as_of: date) -> Build | None:
         return self.ledger.builds.get(job.name, {}).get(as_of)

@@ -73,7 +73,8 @@ class Published:
             wanted = reduce(and_, (pc.field(n).isin(v) for n, v in among.items()), pc.scalar(True))
             files = DeltaTable(path, version).to_pyarrow_dataset()
             return files.to_table(columns, wanted).to_pandas()
-        rows = self._remote.spark.read.load(path, format="delta", versionAsOf=version)
+        options = {} if version is None else {"versionAsOf": str(version)}
+        rows = self._remote.spark.read.format("delta").options(**options).load(path)
         for name, values in among.items():
             rows = rows.where(rows[name].isin(values))
         return rows.select(columns or "*").toArrow().to_pandas()
