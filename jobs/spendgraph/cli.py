@@ -107,6 +107,7 @@ def main(argv: list[str] | None = None) -> int:
     arguments = vars(parser().parse_args(argv))
     name, module = arguments.pop("command").replace("-", "_"), arguments.pop("module")
     _show_progress()
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # Arrow's own keeps what it frees
     try:
         if "config" in arguments:
             from spendgraph.settings import load

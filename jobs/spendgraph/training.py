@@ -36,7 +36,7 @@ def fit_forest(
     """A classifier for so many classes or, with none, a regressor. `options` are Spark's."""
     learner = RandomForestClassifier if classes else RandomForestRegressor
     rows = training_rows(spark, features, labels).select("features", "label").cache()
-    model = learner(maxMemoryInMB=512, **options).fit(rows)
+    model = learner(**options).fit(rows)
     rows.unpersist()
     return as_arrays(spark, model, list(features), classes)
 

@@ -52,6 +52,11 @@ LOCAL = {
     "spark.driver.host": "127.0.0.1",
     "spark.driver.bindAddress": "127.0.0.1",
     "spark.ui.enabled": "false",
+    "spark.python.factory.idleWorkerMaxPoolSize": str(os.cpu_count()),
+    **{
+        f"spark.{kept}": "20"
+        for kept in ("ui.retainedJobs", "ui.retainedStages", "sql.ui.retainedExecutions")
+    },
     "spark.sql.maxPlanStringLength": "1000",
     "spark.sql.sources.parallelPartitionDiscovery.threshold": "100000",
 }
@@ -59,7 +64,7 @@ JVM = {"spark.driver.memory": "6g", "spark.driver.defaultJavaOptions": "-XX:+Use
 
 # On a small job, Java's optimising compiler takes more time than it gives back.
 QUICK_JVM = "-XX:+UseParallelGC -XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m"
-_SMALL_BYTES = 48 * 2**20
+_SMALL_BYTES = 20 * 2**20
 
 
 def start(settings: Settings) -> SparkSession:
@@ -83,7 +88,10 @@ def _is_small(settings: Settings) -> bool:
 def _create(settings: Settings) -> SparkSession:
     submitted, chosen = "PYSPARK_GATEWAY_PORT" in os.environ, settings.spark
     if not submitted:
-        small = {"spark.driver.defaultJavaOptions": QUICK_JVM, "spark.driver.memory": "2g"}
+        small = {
+            "spark.driver.defaultJavaOptions": QUICK_JVM,
+            "spark.driver.memory": f"{1 + (os.cpu_count() or 1) // 4}g",
+        }
         _launch_java(JVM | (small if _is_small(settings) else {}) | chosen)
     SparkContext._ensure_initialized()
     given = dict(SparkConf().getAll())
@@ -105,6 +113,7 @@ def _create(settings: Settings) -> SparkSession:
 def _launch_java(options: dict[str, str]) -> None:
     """Start Java with its chatter discarded, unless spark.log.level asks for it."""
     java = jars.java()
+    os.environ.setdefault("MALLOC_ARENA_MAX", "2")  # else each of Java's threads hoards memory
     os.environ.setdefault("SPARK_HOME", str(files("pyspark")))
     if options.get("spark.master", "local").startswith("local"):
         os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
