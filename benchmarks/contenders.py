@@ -26,7 +26,7 @@ from spendgraph.runtime.warehouse import open_warehouse
 from spendgraph.settings import load
 from spendgraph.simulate.bank import LAST_DAY
 
-PATIENCE_SECONDS = 25  # a contender that has taken this long is not run again
+PATIENCE_SECONDS = 15  # a contender that has taken this long is not run again
 EARLIER = month_end(LAST_DAY, 1)
 
 

@@ -8,7 +8,7 @@ import pandas as pd
 from benchmarks.__main__ import simulated, spendgraph
 from spendgraph.simulate.bank import LAST_DAY, Size
 
-SIZE = Size(customers=40_000, merchants=24_000, rows_per_year=2_400_000, months=6, campaigns=40)
+SIZE = Size(customers=25_000, merchants=26_000, rows_per_year=1_500_000, months=6, campaigns=40)
 
 
 def giant_merchant(rows, landing):

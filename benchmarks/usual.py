@@ -46,7 +46,7 @@ def path_measures(edges, vertices, sources):
 def _pivoted(sales, cutoff):
     """A row for each active customer and category, with a column for each of 12 months."""
     ago = F.datediff(F.lit(cutoff), "date")
-    seen = sales.where(ago.between(0, 359)).withColumn("month", F.floor(ago / 30))
+    seen = sales.where(ago.between(0, 364)).withColumn("month", F.floor(ago / 30))
     months = [F.count_if(F.col("month") == month).alias(f"month_{month}") for month in range(12)]
     totals = (
         F.sum("amount").cast("double").alias("spend"),

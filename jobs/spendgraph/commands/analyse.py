@@ -29,13 +29,6 @@ from spendgraph.runtime import secret
 from spendgraph.runtime.warehouse import open_warehouse
 from spendgraph.settings import Settings
 
-_JOBS = {
-    "performance": "merchant_performance",
-    "likelihood": "likelihood_model",
-    "recommender": "recommendations",
-    "credit": "merchant_credit",
-}
-
 
 def _inputs(
     settings: Settings, job_name: str, night: date | None, **more: Read
@@ -54,7 +47,8 @@ def _inputs(
 
 def evaluate(settings: Settings, model: str, night: date | None, out: Path | None) -> None:
     more = {"purchases": tables.PURCHASES.trailing(months=12)} if model == "performance" else {}
-    inputs, as_of = _inputs(settings, _JOBS[model], night, **more)
+    (trainer,) = (job for job in pipeline.jobs(settings) if job.model == model)
+    inputs, as_of = _inputs(settings, trainer.name, night, **more)
     print(f"Comparing {model} models as of {as_of}. This can take some minutes.")
     results, figures = _compare(model, inputs, as_of, settings)
     for title, table in results.items():

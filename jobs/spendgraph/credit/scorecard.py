@@ -12,7 +12,8 @@ from spendgraph.credit.history import arrange
 from spendgraph.credit.reasons import Points, fit_points
 from spendgraph.credit.settings import CreditSettings
 from spendgraph.credit.spread import Spread, in_turn
-from spendgraph.credit.validation import BASELINE, MIN_JUDGED_ROWS, Validation, validate
+from spendgraph.credit.validation import BASELINE, Validation, validate
+from spendgraph.metrics import MIN_JUDGED_ROWS
 
 
 @dataclass(frozen=True)

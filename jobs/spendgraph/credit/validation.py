@@ -13,9 +13,9 @@ from spendgraph.credit.metrics import measure
 from spendgraph.credit.sampling import merchant_folds, merchants_by_outcome
 from spendgraph.credit.settings import CreditSettings
 from spendgraph.credit.spread import Spread, in_turn
+from spendgraph.metrics import MIN_JUDGED_ROWS
 
 BASELINE = "baseline"
-MIN_JUDGED_ROWS = 200
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,10 @@ from sklearn.model_selection import StratifiedKFold
 
 from spendgraph.errors import NotEnoughData
 from spendgraph.merchants import audits, comparison, plots
+from spendgraph.merchants.activity import PERIOD_MONTHS
 from spendgraph.merchants.comparison import FOREST, Split
 
 FOLDS = 10
-PERIOD_MONTHS = 6
 PAPER_DIMENSIONS = 128
 MAX_CATEGORIES = 30
 TEXT_COLUMNS = ["mcc", "category", "district"]

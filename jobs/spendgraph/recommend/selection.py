@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from spendgraph.errors import NotEnoughData
+from spendgraph.metrics import MIN_JUDGED_ROWS
 from spendgraph.recommend.graph import GraphModel
 from spendgraph.recommend.history import Catalogue, History, codes, days_before, labels
 from spendgraph.recommend.neural import NeuralModel, require_jax
@@ -16,7 +17,6 @@ from spendgraph.recommend.recommender import POPULARITY, Recommender
 from spendgraph.recommend.settings import RecommendSettings
 from spendgraph.recommend.split import TimeSplit
 
-MIN_JUDGED_CUSTOMERS = 200
 MAX_JUDGED_CUSTOMERS = 20_000
 PLACES = 10
 METRIC_COLUMNS = ["candidate", "metric", "segment", "value", "baseline", "sample_size"]
@@ -116,7 +116,7 @@ def _winner(metrics: pd.DataFrame) -> str:
     deciding = metrics[
         (metrics["metric"] == f"ndcg@{PLACES}")
         & (metrics["segment"] == "all")
-        & (metrics["sample_size"] >= MIN_JUDGED_CUSTOMERS)
+        & (metrics["sample_size"] >= MIN_JUDGED_ROWS)
     ]
     # Popularity comes first, so it keeps a tie.
     return (
