@@ -1,5 +1,6 @@
 """Simulated banks."""
 
+import os
 from pathlib import Path
 
 from spendgraph.settings import load
@@ -18,7 +19,8 @@ def demo(out: Path) -> None:
     config = out / "spendgraph.toml"
     print(f"Simulating a small bank in {out} ...")
     write_bank(out, SIZES["demo"])
-    settings = load(config)
+    heap = {"spark.driver.memory": f"{1 + (os.cpu_count() or 1) // 4}g"}
+    settings = load(config).model_copy(update={"spark": heap})
     run(settings, LAST_DAY, [])
     print(f"The Delta tables are in {settings.warehouse}\nTry: spendgraph status --config {config}")
     report(settings, LAST_DAY, out / "report.html")

@@ -38,6 +38,7 @@ DEFAULTS = {
     "spark.databricks.delta.retentionDurationCheck.enabled": "false",
     "spark.databricks.delta.writeChecksumFile.enabled": "false",
     "spark.databricks.delta.snapshotPartitions": "1",
+    "spark.databricks.delta.delta.log.cacheSize": "64",  # each table that it keeps holds megabytes
     "spark.sql.sources.parallelPartitionDiscovery.parallelism": "4",
     # A night is hundreds of small queries: spare them needless planning and compiling.
     "spark.python.sql.dataFrameDebugging.enabled": "false",
@@ -90,7 +91,7 @@ def _create(settings: Settings) -> SparkSession:
     if not submitted:
         small = {
             "spark.driver.defaultJavaOptions": QUICK_JVM,
-            "spark.driver.memory": f"{1 + (os.cpu_count() or 1) // 4}g",
+            "spark.driver.memory": "3g",
         }
         _launch_java(JVM | (small if _is_small(settings) else {}) | chosen)
     SparkContext._ensure_initialized()
