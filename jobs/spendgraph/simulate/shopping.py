@@ -14,9 +14,9 @@ from spendgraph.simulate.city import GROWTH_SPREAD, STYLES, City
 from spendgraph.simulate.trades import TRADES, Trade
 
 FAVOURITE_SHARES = (0.65, 0.23, 0.12)  # of a customer's habitual visits within one trade
-EXPLORING = 0.15  # share of visits made to a freshly chosen merchant
+EXPLORING = 0.3  # share of visits made to a freshly chosen merchant
 ADOPTING = 0.15  # chance that such a merchant becomes a favourite
-TASTE_SPREAD = 1.6
+TASTE_SPREAD = 1.0
 TASTE_PERSISTENCE = 0.97
 
 
