@@ -12,7 +12,7 @@ from spendgraph import metrics, tables
 from spendgraph.customers.consent import marketable, sampled
 from spendgraph.customers.model import DEMOGRAPHICS, KNOTS, TRAITS, LikelihoodModel
 from spendgraph.customers.profiles import days_ago
-from spendgraph.frames import cents, local_frame, to_pandas
+from spendgraph.frames import cents, local_frame, side_by_side, to_pandas
 from spendgraph.kernels import habits
 from spendgraph.kernels.forest import Forest
 from spendgraph.kernels.groups import distinct
@@ -46,7 +46,7 @@ def examples(
     Beside the features are `cutoff` (days ago), `category`, and `wait`: days to the next purchase.
     """
     sales = sales.select("customer_id", "merchant_id", "date", "amount", "mcc", "category")
-    sales = sampled(sales, as_of, settings.max_training_customers, seed).cache()
+    sales = sampled(sales, as_of, settings.max_training_customers, seed)
     shops = identities(tally(sales, ["merchant_id"]), merchants, ["merchant_id"])
     kinds = shops.select("merchant_id", "category").dropna()
     rows = sales.drop("category").join(kinds, "merchant_id", how="inner")
@@ -75,15 +75,16 @@ def examples(
     span = int(history.days_ago.max(initial=0)) + 1
     cutoffs = [ago for ago in CUTOFFS_DAYS_AGO if span - ago >= _MIN_HISTORY_DAYS]
     is_open = habits.commonest(popularity, settings.open_categories)
-    frames = []
-    for ago in cutoffs:
+
+    def at_cutoff(ago: int) -> pd.DataFrame:
         found = habits.habits(history.as_of(ago), popularity, is_open, span - ago)
-        frame = pd.DataFrame(model.features(found, people), dtype=np.float32).assign(
+        return pd.DataFrame(model.features(found, people), dtype=np.float32).assign(
             cutoff=ago,
             category=pd.Categorical.from_codes(found.category, names),
             wait=habits.days_to_next(history, ago, found, len(names)),
         )
-        frames.append(frame)
+
+    frames = side_by_side(at_cutoff, cutoffs)
     return pd.concat(frames, ignore_index=True) if frames else pd.DataFrame({"cutoff": []}), model
 
 
@@ -114,6 +115,18 @@ def fit(
 
 def _at_most(rows: pd.DataFrame, limit: int, seed: int) -> pd.DataFrame:
     return rows.sample(limit, random_state=seed).sort_index() if len(rows) > limit else rows
+
+
+def _lessons(rows: pd.DataFrame, limit: int, names: list[str], seed: int) -> pd.DataFrame:
+    """A sample that favours rows whose outcome is in doubt, since they teach the most.
+
+    It goes by a feature, so it biases no forest that sees that feature.
+    """
+    if "expected_months" not in names:
+        return _at_most(rows, limit, seed)
+    chance = rows["expected_months"].to_numpy().clip(0.002, 0.98)
+    time = np.random.default_rng(seed).exponential(size=len(rows)) / (chance * (1 - chance))
+    return rows.iloc[np.sort(np.argsort(time)[:limit])]
 
 
 def split(
@@ -150,11 +163,11 @@ def train(
         log.info("The baseline serves. %s", SHORTAGE)
     else:
         names, limit = feature_names(rows, settings), settings.max_training_rows
-        model.forest = fit(spark, _at_most(earlier, limit // 4, seed), names, settings, seed)
+        model.forest = fit(spark, _lessons(earlier, limit // 4, names, seed), names, settings, seed)
         measured = _judge(model, judged)
         *_, forest_rmse, baseline_rmse, _ = measured[0]
         if forest_rmse < baseline_rmse:
-            model.forest = fit(spark, _at_most(rows, limit, seed), names, settings, seed)
+            model.forest = fit(spark, _lessons(rows, limit, names, seed), names, settings, seed)
             measured += metrics.importances(model.forest, min(len(rows), limit))
         else:
             log.info(
