@@ -7,6 +7,7 @@ from pyspark.sql import functions as F
 
 from spendgraph import mcc
 from spendgraph.cadence import DAY
+from spendgraph.merchants.visits import customer_hash
 from spendgraph.settings import MarketingSettings
 from spendgraph.tables import TOKEN_PREFIX
 
@@ -22,8 +23,7 @@ def consenting(rows: DataFrame, customers: DataFrame, settings: MarketingSetting
 
 def _among(rows: DataFrame, customers: DataFrame, how: str) -> DataFrame:
     """Spark looks up a 64-bit hash twice as fast as a text."""
-    listed = customers.select(F.xxhash64("customer_id").alias("listed"))
-    return rows.join(listed, F.xxhash64("customer_id") == F.col("listed"), how=how)
+    return rows.join(customers.select(customer_hash()), customer_hash() == F.col("customer"), how)
 
 
 def is_sensitive(settings: MarketingSettings) -> Column:

@@ -21,16 +21,26 @@ def latest(rows: DataFrame, key: list[str]) -> DataFrame:
     )
 
 
-def repeated_ids(rows: DataFrame, listed: DataFrame) -> DataFrame | None:
-    """The rows whose transaction_id is on another of them, or in `listed`, if there are any."""
+def repeated_ids(new: DataFrame, held: DataFrame, listed: DataFrame, few: bool) -> DataFrame | None:
+    """The new and held rows whose transaction_id is on another, or in `listed`, if there are any.
+
+    No two held rows share one. So when the new are `few`, the held need only be looked up in them.
+    """
     # Sorting hashes is much cheaper than counting texts, and a collision only adds a suspect.
-    hashed = F.xxhash64("transaction_id").alias("hashed")
-    identified = rows.where(F.col("transaction_id").isNotNull())
-    ids = identified.select(hashed).union(listed.select(hashed).distinct())
+    new, held, listed = (
+        rows.where(F.col("transaction_id").isNotNull()).withColumn(
+            "hashed", F.xxhash64("transaction_id")
+        )
+        for rows in (new, held, listed)
+    )
+    arriving, stored = new.select("hashed"), held.select("hashed")
+    if few:
+        stored = stored.join(F.broadcast(arriving.cache()), "hashed", how="semi")
+    ids = arriving.union(stored).union(listed.select("hashed").distinct())
     suspects = Blocks.by("hashed", ids=ids).map(_suspects, "hashed long").cache()
     if not suspects.count():
         return None
-    return identified.join(suspects, F.xxhash64("transaction_id") == suspects["hashed"], how="semi")
+    return new.unionByName(held).join(suspects, "hashed", how="semi").drop("hashed")
 
 
 def _suspects(ids: pa.Table) -> Iterator[pa.Table]:

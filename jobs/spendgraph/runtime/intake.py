@@ -22,6 +22,8 @@ from spendgraph.runtime.warehouse import Warehouse, among, conform
 
 log = logging.getLogger(__name__)
 
+_FEW_ROWS = 3_000_000
+
 
 def stage_all(warehouse: Warehouse, first: date, last: date, accept: bool = False) -> list[Staged]:
     settings = warehouse.settings
@@ -145,7 +147,8 @@ def _settle_ids(
     # An id that a correction has left with one delivery stays listed, so that it is put back.
     earlier = known.where(~replaced)
     unlisted = held.where(~replaced).join(earlier, "transaction_id", how="anti")
-    fresh = dedupe.repeated_ids(new.unionByName(unlisted), earlier)
+    few = sum(delivery.rows.get("accepted", 0) for delivery in staged.arrived) < _FEW_ROWS
+    fresh = dedupe.repeated_ids(new, unlisted, earlier, few)
     if not fresh and tables.REDELIVERED.name not in warehouse.ledger.versions:
         return rows
     repeated = earlier.unionByName(fresh) if fresh else earlier
