@@ -28,8 +28,8 @@ def test_shared_customers_equal_counted_pairs(seed, merchants, monkeypatch):
     later, size = gram.later_visits(np.repeat(range(30), list(map(len, baskets))))
     for group in range(3):
         part = gram.part_for((visited % 3 == group) & (size <= 6), visited, later)
-        chunks = gram.shared_customers(*part, merchants)
-        assert [edge for chunk in chunks for edge in zip(*chunk, strict=True)] == sorted(
+        chunks = gram.shared_customers(*part, rng.permutation(merchants))
+        assert sorted(edge for chunk in chunks for edge in zip(*chunk, strict=True)) == sorted(
             (*pair, shared) for pair, shared in expected.items() if pair[0] % 3 == group
         )
 

@@ -31,23 +31,28 @@ def part_for(
 
 
 def shared_customers(
-    merchant: np.ndarray, later: np.ndarray, merchants: int
-) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-    """src, dst and their shared customers, in order of both, a chunk at a time."""
-    visits = np.flatnonzero(later > 0)
-    visits = np.sort(merchant[visits].astype(np.int64) << 32 | visits) & 0xFFFFFFFF
-    source = merchant[visits]
+    merchant: np.ndarray, later: np.ndarray, turn: np.ndarray
+) -> Iterator[list[np.ndarray]]:
+    """src, dst and their shared customers, in chunks. `turn` is the order in which src are taken.
+
+    A chunk has few src and goes by dst, so whatever looks up both ends finds them in its cache.
+    """
+    visits, merchants = np.flatnonzero(later > 0), len(turn)
+    keys = np.sort(turn[merchant[visits]] << 32 | visits)
+    source, visits = keys >> 32, keys & 0xFFFFFFFF
     room = np.minimum(np.bincount(source, later[visits], merchants), merchants).astype(int)
     chunk = (room.cumsum() // _EDGES_PER_CHUNK)[source]
     for part in np.split(visits, np.flatnonzero(np.diff(chunk)) + 1):
-        yield _count(part, merchant, later, merchants, _EDGES_PER_CHUNK + merchants)
+        edges = _count(part, merchant, later, merchants, _EDGES_PER_CHUNK + merchants)
+        order = np.argsort(edges[1].astype(np.uint16), kind="stable")  # 16 bits sort by radix
+        yield [column[order] for column in edges]
 
 
 @njit(cache=True, nogil=True)
 def _count(
     visits: np.ndarray, merchant: np.ndarray, later: np.ndarray, merchants: int, room: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Gustavson's method, for visits in order of merchant."""
+    """Gustavson's method, for visits that are grouped by merchant."""
     src, dst, shared = np.empty(room, np.int32), np.empty(room, np.int32), np.empty(room, np.int32)
     total = np.zeros(merchants, np.int32)
     first = size = 0
@@ -59,13 +64,6 @@ def _count(
         source = merchant[visit]
         if n + 1 < len(visits) and merchant[visits[n + 1]] == source:
             continue
-        if (size - first) * 50 < merchants - source:
-            dst[first:size].sort()
-        else:  # with so many neighbours, it is quicker to find them again in order
-            size = first
-            for other in range(source + 1, merchants):
-                dst[size] = other
-                size += total[other] > 0
         for at in range(first, size):
             src[at], shared[at] = source, total[dst[at]]
             total[dst[at]] = 0

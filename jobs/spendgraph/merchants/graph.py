@@ -34,8 +34,8 @@ def count_edges(blocks: Blocks, shops: pd.DataFrame, max_merchants: int, cores: 
     groups, names = min(4 * cores, 64), ["src", "dst", "shared_customers"]
     # With few areas in a group, its edges are quicker to add up by the area at either end.
     shuffled = shops["area"].sample(frac=1, random_state=0)  # low numbers begin more edges
-    place = shuffled.rank(method="first").sort_index().to_numpy(int) - 1
-    group_of, snapshot = place * groups // len(shops), shops["snapshot"].to_numpy()
+    turn = shuffled.rank(method="first").sort_index().to_numpy(int) - 1
+    group_of, snapshot = turn * groups // len(shops), shops["snapshot"].to_numpy()
 
     def deal(sales: pa.Table, **_: pa.Table) -> Iterator[tuple[pa.Table, np.ndarray]]:
         _ids, customer, merchant = distinct_visits(sales)
@@ -49,8 +49,8 @@ def count_edges(blocks: Blocks, shops: pd.DataFrame, max_merchants: int, cores: 
 
     def count(rows: pa.Table) -> Iterator[pa.Table]:
         merchant, later = rows["id"].to_numpy(), rows["later"].to_numpy()
-        for edges in gram.shared_customers(merchant, later, len(snapshot)):
-            yield pa.table(list(edges), names)
+        for edges in gram.shared_customers(merchant, later, turn):
+            yield pa.table(edges, names)
         if left_out := np.sum(later == _LEFT_OUT):
             yield pa.table([[_LEFT_OUT], [0], [left_out]], names)
 

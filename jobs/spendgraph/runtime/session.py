@@ -39,6 +39,7 @@ DEFAULTS = {
     "spark.sql.optimizer.canChangeCachedPlanOutputPartitioning": "true",
     "spark.sql.autoBroadcastJoinThreshold": "32m",
     "spark.sql.inMemoryColumnarStorage.compressed": "false",
+    "spark.sql.codegen.aggregate.fastHashMap.capacityBit": "20",  # a million groups, not 65,536
     # File statistics would keep customer ids in the log after an erasure.
     "spark.databricks.delta.properties.defaults.dataSkippingNumIndexedCols": "0",
     "spark.databricks.delta.retentionDurationCheck.enabled": "false",
@@ -75,6 +76,11 @@ JVM = {
 
 # On a small job, Java's optimising compiler takes more time than it gives back.
 QUICK_JVM = "-XX:+UseParallelGC -XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m"
+SMALL = {
+    "spark.driver.defaultJavaOptions": QUICK_JVM,
+    "spark.driver.memory": "3g",
+    "spark.sql.codegen.aggregate.fastHashMap.capacityBit": "16",
+}
 _SMALL_BYTES = 20 * 2**20
 
 
@@ -99,11 +105,7 @@ def _is_small(settings: Settings) -> bool:
 def _create(settings: Settings) -> SparkSession:
     submitted, chosen = "PYSPARK_GATEWAY_PORT" in os.environ, settings.spark
     if not submitted:
-        small = {
-            "spark.driver.defaultJavaOptions": QUICK_JVM,
-            "spark.driver.memory": "3g",
-        }
-        _launch_java(JVM | (small if _is_small(settings) else {}) | chosen)
+        _launch_java(JVM | (SMALL if _is_small(settings) else {}) | chosen)
     SparkContext._ensure_initialized()
     given = dict(SparkConf().getAll())
     if given.get("spark.master") == "local[*]":  # what spark-submit says when told nothing
