@@ -28,7 +28,7 @@ TARGETS = {
 }
 RIVALS = {
     "edges": ["self-join", "motif"],
-    "centrality": ["igraph", "NetworKit"],
+    "centrality": ["NetworKit", "igraph"],
     "salience": ["cross join"],
     "likelihood": ["pivot"],
     "recommender": ["Spark ALS"],
@@ -60,7 +60,11 @@ def prepare(folder, size):
 def month_end_night(folder):
     shutil.rmtree(folder / "warehouse", ignore_errors=True)
     shutil.copytree(folder / "eve", folder / "warehouse", copy_function=os.link)
-    return spendgraph(folder, "run", "--date", LAST_DAY)
+    whole = spendgraph(folder, "run", "--date", LAST_DAY)
+    # This month ends on a Sunday. Most don't, and the usual night recommends nothing.
+    runs = DeltaTable(folder / "warehouse" / "runs").to_pyarrow_dataset().to_table().to_pylist()
+    weekly = sum(run["seconds"] for run in runs if run["job"] == "recommendations")
+    return whole | {"seconds": whole["seconds"] - weekly, "weekly_seconds": weekly}
 
 
 def backfill(size, nights):
@@ -122,11 +126,7 @@ def at_the_bank(steps, size, options):
             chain += [fastest_rival(results)] * (step in CHAINED)
     if "night" in steps:
         chain.append(timed("benchmarks.contenders", "night", "writes", folder, 1))
-        # At full size igraph would take hours, so it stops when the target is well past.
-        enough = max(1.2 * TARGETS["night"] * ours["seconds"] - in_turn(chain)["seconds"], 120)
-        chain.append(
-            timed("benchmarks.usual_paths", folder, patience=min(options.patience, enough))
-        )
+        chain.append(timed("benchmarks.usual_paths", folder, patience=options.patience))
         yield "night", {"ours": ours, "chained": in_turn(chain) | {"parts": chain}}
 
 
@@ -157,9 +157,9 @@ def main():
     options = parser.parse_args()
     if unknown := set(options.steps) - set(TARGETS):
         parser.error(f"there is no step {unknown.pop()}")
-    scale, full = options.scale or (0.004 if options.quick else 1), SIZES["bank"]
+    scale, full = options.scale or (0.002 if options.quick else 1), SIZES["bank"]
     counts = (int(n * scale) for n in (full.customers, full.merchants, full.rows_per_year))
-    bank = Size(*counts, 13 if options.quick else full.months, full.campaigns)
+    bank = Size(*counts, 13 if options.quick else full.months, max(int(full.campaigns * scale), 10))
     steps = set(options.steps or TARGETS.keys() - ({"recommender"} if options.quick else set()))
 
     (BUILD / "bench").mkdir(parents=True, exist_ok=True)
@@ -172,6 +172,8 @@ def main():
         for name, result in results.items():
             verdict = f"{ratios[step]:7.1f}{TARGETS[step]:7}" * (name == "ours")
             verdict += "  stopped" * result.get("stopped", False)
+            if weekly := result.get("weekly_seconds"):
+                verdict += f"  and {weekly:.1f} s for the weekly job"
             figures = f"{result['seconds']:9.1f}{result['gigabytes']:9.1f}"
             print(f"{step:12}{name:15}{figures}{verdict}", flush=True)
         (BUILD / "bench.json").write_text(json.dumps(ratios, indent=1))

@@ -1,6 +1,7 @@
-"""The usual night's path measures, by igraph: python -m benchmarks.usual_paths FOLDER
+"""The usual night's path measures: python -m benchmarks.usual_paths FOLDER
 
-It runs with no Spark beside it, because at full size it needs all the memory.
+By NetworKit, which is faster than igraph, from as many sources as we take. It runs with no Spark
+beside it, which would leave it too little memory.
 """
 
 import json
@@ -8,7 +9,7 @@ import sys
 import time
 from pathlib import Path
 
-import igraph
+import networkit
 import numpy as np
 import pyarrow.compute as pc
 from deltalake import DeltaTable
@@ -24,19 +25,20 @@ def tonight(folder, table, columns):
 
 def main(folder):
     ids = tonight(folder, "merchant_features", ["merchant_id"]).to_table()["merchant_id"]
-    ends, lengths = [], []
+    columns = []
     for batch in tonight(folder, "merchant_edges", ["src", "dst", "shared_customers"]).to_batches():
-        ends.append(np.column_stack([pc.index_in(batch[end], ids) for end in ("src", "dst")]))
-        lengths.append(1 / batch["shared_customers"].to_numpy())
-    ends, lengths = np.concatenate(ends), np.concatenate(lengths)
+        ends = [pc.index_in(batch[end], ids) for end in ("src", "dst")]
+        columns.append(np.array([*ends, batch["shared_customers"]], np.uint32))
+    src, dst, shared = np.hstack(columns)
+    del columns
 
     started, limits = time.perf_counter(), MerchantSettings()
-    graph = igraph.Graph(len(ids), ends)
-    del ends
+    graph = networkit.Graph(len(ids), weighted=True)
+    graph.addEdges((1 / shared, (src.astype(np.uint64), dst.astype(np.uint64))))
     count = len(ids) if len(ids) <= limits.exact_vertices else limits.sampled_sources
     sources = np.random.default_rng(0).permutation(len(ids))[:count].tolist()
-    graph.betweenness(weights=lengths, sources=sources)
-    graph.distances(sources, weights=lengths)
+    networkit.centrality.EstimateBetweenness(graph, count, parallel=True).run()
+    networkit.distance.SPSP(graph, sources).run()
     print(json.dumps({"seconds": time.perf_counter() - started}))
 
 
