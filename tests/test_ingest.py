@@ -47,6 +47,16 @@ def test_files_are_replaced_archived_and_counted_once(project):
     assert project.read("deliveries").set_index("file")["duplicate"]["jan again.csv"] == 2
 
 
+def test_a_source_that_changes_its_order_of_dates_is_no_longer_guessed_at(project):
+    deliver(project, "jan.csv", ",a,m,13/01/2024,1\n", 1)
+    project(INGEST)
+    deliver(project, "feb.csv", "".join(f",a,m,02/{day}/2024,2\n" for day in range(10, 20)), 2)
+    project(INGEST)
+    assert sorted(day.month for day in project.read("purchases")["date"]) == [1, *[2] * 10]
+    deliver(project, "mar.csv", ",a,m,03/01/2024,3\n", 3)
+    assert "mar.csv, row 2: timestamp could have the day" in project.refuses(INGEST)
+
+
 def test_the_latest_delivery_of_an_id_wins_until_it_is_withdrawn(project):
     deliver(project, "z.csv", "t1,a,m,2024-01-31,1\nt2,a,m,2024-01-31,2\nt2,a,m,2024-01-31,3\n", 1)
     project(INGEST)

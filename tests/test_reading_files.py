@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 from public_data import public_data
 from spendgraph.errors import UserError
 from spendgraph.ingest import cells, spellings, survey
-from spendgraph.ingest.conventions import Conventions, Evidence, settle, stated
+from spendgraph.ingest.conventions import Conventions, settle, stated
 from spendgraph.ingest.judge import Judge
 from spendgraph.ingest.volume import shortfall
 from spendgraph.settings import FeedSettings, Settings, Source
@@ -33,13 +33,17 @@ def read(content, file="a.csv", name="transactions", feed=None, **options):
     config = Settings(
         warehouse="w", timezone="America/Toronto", sources=sources | {name: source}, feed=feed or {}
     )
-    content = content.encode() if isinstance(content, str) else content
-    batches = list(cells.read(file, file, content, name, source))
+    files = content if isinstance(content, dict) else {file: content}
+    batches = [
+        batch
+        for file, text in files.items()
+        for batch in cells.read(file, file, text.encode() if type(text) is str else text, name, source)
+    ]  # fmt: skip
     fixed = stated(source, config.feed.currency)
     surveys = [survey.survey(Judge(name, config, fixed), batch) for batch in batches]
     survey.refuse_cards(surveys, name)
-    evidence = sum((each.evidence for each in surveys), Evidence())
-    judge = Judge(name, config, settle(evidence, name, fixed, Conventions(), continues=False))
+    settled = settle(survey.evidence(surveys), name, fixed, Conventions(), continues=False)
+    judge = Judge(name, config, *settled)
     return pa.concat_tables(judge.rows(batch, judge.read(batch)) for batch in batches).to_pandas()
 
 
@@ -138,6 +142,26 @@ def test_settings_settle_the_doubt():
     rows = read(HEADER + "a,m,01/02/24 10:00,1.234,\n", date_format="dd/MM/yyyy", decimal=",")
     assert (rows["date"][0], rows["amount"][0]) == (date(2024, 2, 1), 1234)
     assert read(HEADER + "a,m,240201,1,\n", date_format="yyMMdd")["date"][0] == date(2024, 2, 1)
+
+
+def march(spelling, amount, days=range(1, 32)):
+    return HEADER + "".join(f'a,m,{date(2024, 3, day):{spelling}},"{amount}",\n' for day in days)
+
+
+def test_a_file_saved_the_other_way_round_is_read_as_it_is_written():
+    files = {f"{n}.csv": march("%m/%d/%Y", "1,234.50") for n in range(3)}
+    files["other.csv"] = march("%d/%m/%Y", "1.234,50")
+    rows = read(files)
+    assert list(rows["date"]) == [date(2024, 3, day) for day in range(1, 32)] * 4
+    assert set(rows["amount"]) == {1234.5}
+    with pytest.raises(UserError, match=r"early\.csv, row 2: timestamp could have the day"):
+        read(files | {"early.csv": march("%d/%m/%Y", "5", days=[1, 2])})
+
+
+def test_a_slip_does_not_turn_a_file_round():
+    slipped = march("%m/%d/%Y", "5", days=[1, 2]) + "a,m,13/03/2024,5,\n"
+    rows = read({"a.csv": march("%m/%d/%Y", "5"), "b.csv": slipped}).tail(3)
+    assert list(rows["date"]) == [date(2024, 3, 1), date(2024, 3, 2), None]
 
 
 def test_a_stray_byte_in_a_column_nobody_maps_is_harmless():

@@ -1,4 +1,4 @@
-"""The choices that hold for a whole source: day or month first, decimal mark, currency."""
+"""The choices that hold for a whole file: day or month first, decimal mark, currency."""
 
 from collections import Counter
 from dataclasses import dataclass, field, replace
@@ -11,6 +11,18 @@ from spendgraph.ingest.cells import Cells
 from spendgraph.ingest.sources import NUMERIC, SOURCES, TIMES
 from spendgraph.ingest.values import Reading
 from spendgraph.settings import Source
+
+_PLAIN_LEAD = 5  # fewer cells may be typing slips, and must not turn the ambiguous ones round
+_QUESTIONS = {
+    "day_first": (
+        "the day or the month first",
+        'date_format, to "dd/MM/yyyy" or "MM/dd/yyyy"',
+    ),
+    "decimal_comma": (
+        "a decimal point or a decimal comma",
+        'decimal: "." if 1,500 is fifteen hundred, or "," if 1.500 is',
+    ),
+}
 
 
 @dataclass(frozen=True)
@@ -47,9 +59,14 @@ class Evidence:
         currencies, units = self.currencies | other.currencies, self.units | other.units
         return Evidence(self.votes + other.votes, other.doubts | self.doubts, currencies, units)
 
-    def winner(self, convention: str) -> bool | None:
-        ayes, noes = self.votes[convention, True], self.votes[convention, False]
-        return None if ayes == noes else ayes > noes
+    def shown(self, least: int = 1) -> Conventions:
+        """What most votes say. Where some cells are in doubt, it takes a lead of `least`."""
+
+        def winner(convention: str) -> bool | None:
+            lead = self.votes[convention, True] - self.votes[convention, False]
+            return lead > 0 if abs(lead) >= (least if convention in self.doubts else 1) else None
+
+        return Conventions(winner("day_first"), winner("decimal_comma"))
 
 
 def gather(cells: Cells, readings: dict[str, Reading], name: str) -> Evidence:
@@ -76,32 +93,34 @@ def gather(cells: Cells, readings: dict[str, Reading], name: str) -> Evidence:
 
 
 def settle(
-    evidence: Evidence, name: str, fixed: Conventions, usual: Conventions, continues: bool
-) -> Conventions:
-    """The settings first, then what the rows show, then what was `usual`; doubt is an error.
+    files: dict[str, Evidence], name: str, fixed: Conventions, usual: Conventions, continues: bool
+) -> tuple[Conventions, dict[str, Conventions]]:
+    """The source's conventions, and each file's. Doubt is an error.
 
-    Where the rows `continue` earlier deliveries, they don't outvote what those established.
+    The settings come first, then what a file plainly shows, then what all the rows show, then what
+    was `usual`. Rows that `continue` earlier deliveries don't outvote what those established.
     """
-    shown = Conventions(
-        evidence.winner("day_first"),
-        evidence.winner("decimal_comma"),
-        min(evidence.currencies, default=None),
-    )
-    settled = fixed | usual | shown if continues else fixed | shown | usual
-    if settled.day_first is None and (doubt := evidence.doubts.get("day_first")):
-        raise UserError(
-            f"{doubt} could have the day or the month first, and no row settles it."
-            f'\nSet sources.{name}.date_format, to "dd/MM/yyyy" or "MM/dd/yyyy".'
-        )
-    if settled.decimal_comma is None and (doubt := evidence.doubts.get("decimal_comma")):
-        raise UserError(
-            f"{doubt} could have a decimal point or a decimal comma, and no row settles it."
-            f'\nSet sources.{name}.decimal: "." if 1,500 is fifteen hundred, or "," if 1.500 is.'
-        )
-    currencies = {*evidence.currencies, *filter(None, [settled.currency])} or evidence.units
-    if len(currencies) > 1 and not (fixed.currency and evidence.currencies):
+    whole = sum(files.values(), Evidence())
+    shown = replace(whole.shown(), currency=min(whole.currencies, default=None))
+    common = fixed | usual | shown if continues else fixed | shown | usual
+    own = {file: fixed | evidence.shown(_PLAIN_LEAD) for file, evidence in files.items()}
+    for convention in _QUESTIONS:  # where files differ, none can speak for another
+        if any(vars(o)[convention] not in (None, vars(common)[convention]) for o in own.values()):
+            common = Conventions(**vars(common) | {convention: None})
+    settled = {file: own[file] | common | evidence.shown() for file, evidence in files.items()}
+
+    for file, evidence in files.items():
+        for convention, doubt in evidence.doubts.items():
+            if vars(settled[file])[convention] is None:
+                either, setting = _QUESTIONS[convention]
+                raise UserError(
+                    f"{doubt} could have {either}, and no row settles it."
+                    f"\nSet sources.{name}.{setting}."
+                )
+    currencies = {*whole.currencies, *filter(None, [common.currency])} or whole.units
+    if len(currencies) > 1 and not (fixed.currency and whole.currencies):
         raise UserError(
             f"The transactions mix currencies ({', '.join(sorted(currencies)[:8])})."
             "\nMap amount to the billed amount; or map currency, and set feed.currency to keep one."
         )
-    return settled
+    return common, settled

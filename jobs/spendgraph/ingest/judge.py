@@ -1,7 +1,7 @@
 """Each row's values and outcome: accepted, excluded or quarantined. No Spark."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -38,6 +38,7 @@ class Judge:
     name: str
     settings: Settings
     conventions: Conventions
+    by_file: dict[str, Conventions] = field(default_factory=dict)
 
     @property
     def contract(self) -> sources.Contract:
@@ -58,7 +59,8 @@ class Judge:
 
     def rows(self, cells: Cells, readings: dict[str, Reading]) -> pa.Table:
         """The contract's columns, then extras, file, row, outcome, reason and any date."""
-        values = {column: self._value(column, readings[column]) for column in readings}
+        chosen = self.by_file.get(cells.file, self.conventions)
+        values = {column: self._value(column, readings[column], chosen) for column in readings}
         columns = {column: values[column] for column in self.contract.kinds}
         if "timestamp" in columns:
             columns["date"] = self._day(columns["timestamp"])
@@ -89,11 +91,9 @@ class Judge:
     def _day(self, instants: pa.Array) -> pa.Array:
         return instants.cast(pa.timestamp("us", self.settings.timezone)).cast(pa.date32())
 
-    def _value(self, column: str, reading: Reading) -> pa.Array:
+    def _value(self, column: str, reading: Reading, chosen: Conventions) -> pa.Array:
         kind = self.contract.kind(column)
-        other = (
-            self.conventions.day_first if kind in sources.TIMES else self.conventions.decimal_comma
-        )
+        other = chosen.day_first if kind in sources.TIMES else chosen.decimal_comma
         value = reading.other if other else reading.value
         if kind == "indicator":
             return pc.coalesce(

@@ -1,7 +1,7 @@
 """Dates, numbers and words as people write them.
 
 Some spellings can be read two ways, so their functions give both readings, with None for one that
-is impossible. The source as a whole then settles which applies.
+is impossible. The rest of the file or source then settles which applies.
 """
 
 import re

@@ -2,7 +2,7 @@
 
 import datetime as dt
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from typing import NamedTuple
 
 import numpy as np
@@ -77,6 +77,14 @@ def survey(judge: Judge, cells: Cells) -> Survey:
         len(sample),
         sum(map(is_card_number, sample)),
     )
+
+
+def evidence(surveys: list[Survey]) -> dict[str, Evidence]:
+    """What each file shows."""
+    files: dict[str, Evidence] = defaultdict(Evidence)
+    for batch in surveys:
+        files[batch.file] += batch.evidence
+    return files
 
 
 def is_card_number(text: str) -> bool:

@@ -15,7 +15,7 @@ from spendgraph.cadence import LONG_AGO
 from spendgraph.errors import UserError
 from spendgraph.ingest import survey
 from spendgraph.ingest.cells import Cells
-from spendgraph.ingest.conventions import Conventions, Evidence, settle, stated
+from spendgraph.ingest.conventions import Conventions, settle, stated
 from spendgraph.ingest.judge import Judge
 from spendgraph.ingest.layout import Layout
 from spendgraph.ingest.sources import SOURCES
@@ -70,11 +70,11 @@ def stage(warehouse: Warehouse, name: str, first: date, last: date, accept: bool
     surveys = arrivals.collect(partial(survey.survey, guess))
     continues = dated and len(state.deliveries) > len(staged.arrived)
     survey.refuse_cards(surveys, name, trusted=continues)
-    evidence = sum((batch.evidence for batch in surveys), Evidence())
-    judge = Judge(name, settings, settle(evidence, name, fixed, usual, continues))
+    judge = Judge(name, settings, *settle(survey.evidence(surveys), name, fixed, usual, continues))
     state.day_first, state.decimal_comma, state.currency = vars(judge.conventions).values()
     if any(
-        bool(getattr(guess.conventions, c)) != bool(getattr(state, c))
+        bool(getattr(guess.conventions, c)) != bool(getattr(chosen, c))
+        for chosen in judge.by_file.values()
         for c in ("day_first", "decimal_comma")
     ):
         surveys = arrivals.collect(partial(survey.survey, judge))
