@@ -8,15 +8,19 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from scipy.sparse import csr_array
 
+from spendgraph.errors import UserError
 from spendgraph.frames import local_frame, spread
 from spendgraph.kernels.node2vec import align, node2vec
+from spendgraph.merchants.activity import KEY
 from spendgraph.merchants.network import adjacency, snapshot_slices
 from spendgraph.settings import Node2vecSettings
 
+MAX_EDGES = 60_000_000
+
 
 def stored_graph(vertices: pd.DataFrame, edges: DataFrame) -> csr_array:
-    """The weights among `vertices` (as_of, merchant_id), from the rows of merchant_edges."""
-    numbered = vertices.assign(id=np.arange(len(vertices)))
+    """The weights among `vertices`, which are rows of merchant_features, from merchant_edges."""
+    numbered = vertices[KEY].assign(id=np.arange(len(vertices)))
     ids = local_frame(edges.sparkSession, numbered, "as_of date, merchant_id string, id int")
     for end in ("src", "dst"):
         names = F.broadcast(ids.toDF("as_of", end, f"{end}_id"))
@@ -32,6 +36,11 @@ def aligned_vectors(
 
     Axes differ from fit to fit, so each snapshot is rotated onto the one before it.
     """
+    if (size := int(vertices["degree"].sum()) // 2) > MAX_EDGES:
+        raise UserError(
+            f"The snapshots have {size:,} edges in all, and node2vec takes up to {MAX_EDGES:,}."
+            "\nRaise merchants.min_purchases_per_month, or lower performance.cutoffs."
+        )
     weights, snapshots = stored_graph(vertices, edges), snapshot_slices(vertices)
     graphs = [weights[rows, rows].sorted_indices() for rows in snapshots]
     fitted = spread(

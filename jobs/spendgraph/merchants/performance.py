@@ -124,7 +124,7 @@ def _matrix(
         common = rows["mcc"].value_counts().sort_index().nlargest(_COMMON_MCCS).index
         matrix = matrix.assign(**{f"mcc_{code}": rows["mcc"] == code for code in common})
     if "node2vec" in settings.features:
-        vectors = aligned_vectors(rows[KEY], edges, settings.node2vec, seed)
+        vectors = aligned_vectors(rows, edges, settings.node2vec, seed)
         matrix = matrix.join(pd.DataFrame(vectors).add_prefix("node2vec_"))
     return matrix.fillna(_UNKNOWN).astype(np.float32)
 

@@ -1,5 +1,6 @@
 """Gathering the warehouse's snapshots for `evaluate performance` and `export-embeddings`."""
 
+import logging
 from datetime import date
 
 import pandas as pd
@@ -13,12 +14,14 @@ from spendgraph.frames import to_pandas
 from spendgraph.kernels.node2vec import node2vec
 from spendgraph.merchants.activity import KEY, PERIOD_MONTHS, months_ago
 from spendgraph.merchants.embeddings import aligned_vectors, stored_graph
-from spendgraph.merchants.evaluation import evaluate_performance
+from spendgraph.merchants.evaluation import PAPER_DIMENSIONS, evaluate_performance
 from spendgraph.merchants.performance import FEATURE_SETS, available_sets, labelled_snapshots
 from spendgraph.merchants.sharing import Export, share_embeddings
 from spendgraph.settings import Settings
 
-DIMENSIONS = (50, 100, 128, 200, 300)
+log = logging.getLogger(__name__)
+
+OTHER_DIMENSIONS = (50, 100, 200, 300)
 
 
 def study(
@@ -36,12 +39,17 @@ def study(
 
     def vectors(vertices: pd.DataFrame, dimensions: int) -> pd.DataFrame:
         options = settings.performance.node2vec.model_copy(update={"dimensions": dimensions})
-        return vertices.assign(
+        return vertices[KEY].assign(
             embedding=list(aligned_vectors(vertices, edges, options, settings.seed))
         )
 
-    latest = rows.loc[rows["as_of"] == rows["as_of"].max(), KEY].reset_index(drop=True)
-    by_size = {n: vectors(rows[KEY] if n == 128 else latest, n) for n in DIMENSIONS}
+    latest = rows[rows["as_of"] == rows["as_of"].max()].reset_index(drop=True)
+    by_size = {}
+    try:
+        by_size[PAPER_DIMENSIONS] = vectors(rows, PAPER_DIMENSIONS)
+        by_size |= {n: vectors(latest, n) for n in OTHER_DIMENSIONS}
+    except UserError as too_large:
+        log.info("node2vec is left out. %s", too_large)
     is_sale = F.col("amount") > 0
     monthly = purchases.groupBy(
         "merchant_id", (2 * PERIOD_MONTHS - months_ago()).alias("month")
@@ -66,7 +74,7 @@ def export(
 
     def shared(day: date) -> Export:
         rows = snapshots[snapshots["as_of"] == day].reset_index(drop=True)
-        graph = stored_graph(rows[KEY], edges).sorted_indices()
+        graph = stored_graph(rows, edges).sorted_indices()
         vectors = node2vec(graph, **settings.performance.node2vec.model_dump(), seed=settings.seed)
         known = rows.dropna(axis="columns", how="all") if len(rows) else rows
         options = settings.sharing.model_dump()
