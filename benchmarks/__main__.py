@@ -60,11 +60,7 @@ def prepare(folder, size):
 def month_end_night(folder):
     shutil.rmtree(folder / "warehouse", ignore_errors=True)
     shutil.copytree(folder / "eve", folder / "warehouse", copy_function=os.link)
-    whole = spendgraph(folder, "run", "--date", LAST_DAY)
-    # This month ends on a Sunday. Most don't, and the usual night recommends nothing.
-    runs = DeltaTable(folder / "warehouse" / "runs").to_pyarrow_dataset().to_table().to_pylist()
-    weekly = sum(run["seconds"] for run in runs if run["job"] == "recommendations")
-    return whole | {"seconds": whole["seconds"] - weekly, "weekly_seconds": weekly}
+    return spendgraph(folder, "run", "--date", LAST_DAY)
 
 
 def backfill(size, nights):
@@ -126,7 +122,9 @@ def at_the_bank(steps, size, options):
             chain += [fastest_rival(results)] * (step in CHAINED)
     if "night" in steps:
         chain.append(timed("benchmarks.contenders", "night", "writes", folder, 1))
-        chain.append(timed("benchmarks.usual_paths", folder, patience=options.patience))
+        # At full size the paths would take over an hour, so they stop when the target is past.
+        enough = max(1.1 * TARGETS["night"] * ours["seconds"] - in_turn(chain)["seconds"], 1)
+        chain.append(timed("benchmarks.usual_paths", folder, min(options.patience, enough)))
         yield "night", {"ours": ours, "chained": in_turn(chain) | {"parts": chain}}
 
 
@@ -172,8 +170,6 @@ def main():
         for name, result in results.items():
             verdict = f"{ratios[step]:7.1f}{TARGETS[step]:7}" * (name == "ours")
             verdict += "  stopped" * result.get("stopped", False)
-            if weekly := result.get("weekly_seconds"):
-                verdict += f"  and {weekly:.1f} s for the weekly job"
             figures = f"{result['seconds']:9.1f}{result['gigabytes']:9.1f}"
             print(f"{step:12}{name:15}{figures}{verdict}", flush=True)
         (BUILD / "bench.json").write_text(json.dumps(ratios, indent=1))
