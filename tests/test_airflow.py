@@ -53,8 +53,11 @@ def test_every_job_is_a_guarded_task_and_every_start_gives_one_business_date(tmp
     assert facts["backfill"] == f"backfill --from 2024-03-05 --to 2024-03-05 {config}"
 
 
-def test_a_failed_task_ends_with_its_cause(tmp_path):
+@pytest.mark.parametrize("jars", ["cached", pytest.param("not yet", marks=pytest.mark.drill)])
+def test_a_failed_task_ends_with_its_cause(tmp_path, jars):
     env = environment(Project(tmp_path, TRANSACTIONS))
+    if jars == "not yet":
+        env["XDG_CACHE_HOME"] = str(tmp_path)
     airflow(env, "db", "migrate")
     said = airflow(env, "dags", "test", "spendgraph_nightly", "2024-03-05", succeeds=False)
     assert "run ingest --date 2024-03-05" in said

@@ -47,7 +47,9 @@ def fetch(group: str, name: str, version: str, sha256: str) -> Path:
     jar = (Path(given) if given else cache() / "jars") / f"{name}-{version}.jar"
     if not jar.exists() and not given:
         jar.parent.mkdir(parents=True, exist_ok=True)
-        ivy = next(Path(str(files("pyspark") / "jars")).glob("ivy-*.jar"))
+        # Under spark-submit, pyspark is imported from a zip file, which has no jars beside it.
+        spark_home = os.environ.get("SPARK_HOME") or str(files("pyspark"))
+        ivy = next(Path(spark_home, "jars").glob("ivy-*.jar"))
         with tempfile.TemporaryDirectory(dir=jar.parent) as folder:
             command = [java(), "-jar", str(ivy), "-cache", f"{folder}/ivy", "-notransitive"]
             command += ["-dependency", group, name, version, "-confs", "master"]
