@@ -13,6 +13,7 @@ from spendgraph.frames import local_frame, to_pandas
 from spendgraph.kernels.forest import Forest
 from spendgraph.merchants.activity import KEY, PERIOD_MONTHS
 from spendgraph.merchants.embeddings import aligned_vectors
+from spendgraph.merchants.perspective import perspective
 from spendgraph.metrics import METRICS, MIN_JUDGED_ROWS, auc, calibration, importances
 from spendgraph.settings import PerformanceSettings
 from spendgraph.training import fit_forest
@@ -123,6 +124,8 @@ def _matrix(
     if "mcc" in columns:
         common = rows["mcc"].value_counts().sort_index().nlargest(_COMMON_MCCS).index
         matrix = matrix.assign(**{f"mcc_{code}": rows["mcc"] == code for code in common})
+    if "movement" in settings.features:
+        matrix = matrix.join(perspective(rows))
     if "node2vec" in settings.features:
         vectors = aligned_vectors(rows, edges, settings.node2vec, seed)
         matrix = matrix.join(pd.DataFrame(vectors).add_prefix("node2vec_"))
