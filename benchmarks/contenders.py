@@ -148,8 +148,9 @@ def likelihood(bank, name):
 
 def recommender(bank, name):
     sales = bank.sales().where(F.col("date") > LAST_DAY - 365 * DAY)
-    rows = bank.call("recommendations")[0] if name == "ours" else usual.recommendations(sales)
-    rows.write.format("noop").mode("overwrite").save()
+    with bank.warehouse.checkpoints():
+        rows = bank.call("recommendations")[0] if name == "ours" else usual.recommendations(sales)
+        rows.write.format("noop").mode("overwrite").save()
     return list
 
 

@@ -201,6 +201,7 @@ def recommendations(sales):
     ).count()
     return (
         ALS(rank=32, maxIter=10, implicitPrefs=True, ratingCol="count", seed=0)
+        .setCheckpointInterval(4)
         .fit(ratings)
         .recommendForAllUsers(10)
     )

@@ -214,6 +214,19 @@ def test_the_other_commands(bank, night, tmp_path):
     assert campaign["campaign_id"] in (tmp_path / "report.html").read_text()
 
 
+def test_evaluate_recommender_includes_spark_als_and_leaves_nothing_behind(
+    bank, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("spendgraph.recommend.evaluation.has_jax", lambda: False)  # for speed
+    bank = bank.copy(tmp_path)
+    bank(f"evaluate recommender --out {tmp_path}/out")
+    (table,) = (tmp_path / "out").glob("*.csv")
+    scores = pd.read_csv(table, index_col="model")
+    chance = 10 / len(bank.read("merchant_catalogue"))
+    assert (scores.loc[["popularity", "graph", "Spark ALS"], "recall@10"] > chance).all()
+    assert not list(bank.warehouse.glob("_spendgraph/checkpoints/*"))
+
+
 def test_a_second_run_changes_nothing(bank, night, tmp_path):
     again = bank.copy(tmp_path)
     assert "profiles" not in again(f"run --date {LAST_DAY}")

@@ -83,7 +83,8 @@ def _compare(
     seen = weekly.marketing_view(**inputs, marketing=s.marketing)
     sample = weekly.training_sample(*seen, as_of, s.recommend.max_training_customers, s.seed)
     rivals = {"Spark ALS": partial(als_factors, spark, s.seed)}
-    return recommender.compare(*sample, as_of, s.recommend, s.seed, dict(rivals)), {}
+    with open_warehouse(s).checkpoints():
+        return recommender.compare(*sample, as_of, s.recommend, s.seed, dict(rivals)), {}
 
 
 def _text(table: pd.DataFrame) -> str:

@@ -18,7 +18,8 @@ def als_factors(
     cells = purchases.tocoo()
     ratings = pd.DataFrame({"user": cells.row, "item": cells.col, "rating": np.log1p(cells.data)})
     learner = ALS(rank=RANK, maxIter=10, implicitPrefs=True, alpha=10.0, regParam=0.1, seed=seed)
-    model = learner.setNumBlocks(2).fit(local_frame(spark, ratings))
+    # Without checkpoints, ten iterations make a lineage that overflows Java's stack.
+    model = learner.setNumBlocks(2).setCheckpointInterval(4).fit(local_frame(spark, ratings))
 
     def dense(factors: DataFrame, rows: int) -> np.ndarray:
         found, matrix = to_pandas(factors), np.zeros((rows, RANK), np.float32)

@@ -79,6 +79,6 @@ class Files:
         if not system.rename(self._resolve(f"{folder}/.{name}")[1], location):
             raise OSError(f"Can't create {path}")
 
-    def delete(self, path: str) -> None:
+    def delete(self, path: str, recursive: bool = False) -> None:
         system, location = self._resolve(path)
-        system.delete(location, False)
+        system.delete(location, recursive)

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from datetime import date
 from functools import reduce
+from uuid import uuid4
 
 from delta.tables import DeltaTable
 from pyspark.sql import Column, DataFrame, SparkSession
@@ -87,6 +88,16 @@ class Warehouse:
             self.ledger.failures[job] = failure
             self.save()
             self.ledger = in_hand
+
+    @contextmanager
+    def checkpoints(self) -> Iterator[None]:
+        """Lend Spark a folder that every executor reaches, in which to cut long lineages."""
+        folder = self.path(f"_spendgraph/checkpoints/{uuid4()}")
+        self.spark.sparkContext.setCheckpointDir(folder)
+        try:
+            yield
+        finally:
+            self.files.delete(folder, recursive=True)
 
     def release_memory(self) -> None:
         self.spark.catalog.clearCache()
