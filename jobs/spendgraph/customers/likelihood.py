@@ -126,7 +126,9 @@ def _lessons(rows: pd.DataFrame, limit: int, names: list[str], seed: int) -> pd.
         return _at_most(rows, limit, seed)
     chance = rows["expected_months"].to_numpy().clip(0.002, 0.98)
     time = np.random.default_rng(seed).exponential(size=len(rows)) / (chance * (1 - chance))
-    return rows.iloc[np.sort(np.argsort(time)[:limit])]
+    chosen = np.sort(np.argsort(time)[:limit])
+    # Like rows reach the same nodes, so in this order Spark's tallies stay in the cache.
+    return rows.iloc[chosen[np.argsort(chance[chosen], kind="stable")]]
 
 
 def split(
