@@ -12,7 +12,7 @@ from scipy.sparse import save_npz
 
 from benchmarks import centrality
 from benchmarks.merchant_graphs import simulated_graph
-from benchmarks.timing import ENOUGH_SECONDS, in_turn, spendgraph, timed
+from benchmarks.timing import ENOUGH_SECONDS, SHARED, in_turn, spendgraph, timed
 from spendgraph.cadence import DAY, days_between, month_end
 from spendgraph.simulate.bank import LAST_DAY, SIZES, Size, write_bank
 
@@ -34,20 +34,21 @@ RIVALS = {
     "recommender": ["Spark ALS"],
 }
 CHAINED = ("edges", "salience", "likelihood")
+QUICK_SETTINGS = "[likelihood]\ntrees = 10\n"  # for the rival too
 
 
-def simulate(folder, size):
+def simulate(folder, size, settings=""):
     """A new bank, with every source but credit's, which has no rival here."""
     shutil.rmtree(folder, ignore_errors=True)
     write_bank(folder, size)
     config = folder / "spendgraph.toml"
-    sections = config.read_text().split("\n\n")
+    sections = [*config.read_text().split("\n\n"), settings]
     config.write_text("\n\n".join(part for part in sections if "sources.credit" not in part))
 
 
-def prepare(folder, size):
+def prepare(folder, size, settings):
     """Keep in `eve` a warehouse with what earlier months left, and all but the last day's file."""
-    simulate(folder, size)
+    simulate(folder, size, settings)
     last_file = folder / "landing" / "transactions" / f"{LAST_DAY}.parquet"
     waiting = last_file.rename(folder / last_file.name)
     past = [("merchant_labels", ago) for ago in range(3, size.months - 11, 3)]
@@ -110,9 +111,9 @@ def fastest_rival(results):
 
 
 def at_the_bank(steps, size, options):
-    folder = BUILD / "bench" / f"bank-{size.customers}"
+    folder = BUILD / "bench" / f"{'quick' if options.quick else 'bank'}-{size.customers}"
     if not (folder / "eve").exists():
-        prepare(folder, size)
+        prepare(folder, size, QUICK_SETTINGS if options.quick else "")
     if "night" in steps or not (folder / "warehouse" / "published").exists():
         ours = month_end_night(folder)
     chain = []
@@ -157,8 +158,10 @@ def main():
         parser.error(f"there is no step {unknown.pop()}")
     scale, full = options.scale or (0.002 if options.quick else 1), SIZES["bank"]
     counts = (int(n * scale) for n in (full.customers, full.merchants, full.rows_per_year))
-    bank = Size(*counts, 13 if options.quick else full.months, max(int(full.campaigns * scale), 10))
+    bank = Size(*counts, 7 if options.quick else full.months, max(int(full.campaigns * scale), 10))
     steps = set(options.steps or TARGETS.keys() - ({"recommender"} if options.quick else set()))
+    if options.quick:  # Java's starts would take half of its time
+        SHARED.update(("spendgraph", "benchmarks.contenders"))
 
     (BUILD / "bench").mkdir(parents=True, exist_ok=True)
     print(bank)

@@ -1,7 +1,12 @@
-"""How well sampled path measures rank merchants: python -m benchmarks.sampling
+"""How well sampled path measures rank merchants: python -m benchmarks.sampling [bank|paper]
 
-Spearman's correlation with the exact values, on the `paper` bank's graph; the mean of three seeds.
+Spearman's correlation with the exact values, on a simulated bank's graph.
 """
+
+import os
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import networkit
 import numpy as np
@@ -11,38 +16,37 @@ from scipy.stats import spearmanr
 from benchmarks.merchant_graphs import simulated_graph
 from spendgraph.kernels.centrality import path_graph, path_measures, path_sums, pick_sources
 
-SHARES = (0.024, 0.05, 0.1, 0.2, 0.5, 1)  # the first is what 1,000 sources are at `bank` size
+SHARES = (0.024, 0.1, 0.2)  # the first is what 1,000 sources are at `bank` size
 
 
-def ours(lengths, count, seed):
-    sources = pick_sources(lengths.shape[0], count, seed)
-    partials = [path_sums(lengths, block) for block in np.array_split(sources, 8)]
+def ours(lengths, count):
+    sources = pick_sources(lengths.shape[0], count, seed=0)
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        partials = list(pool.map(partial(path_sums, lengths), np.array_split(sources, 16)))
     return path_measures(lengths, sources, partials)[:2]
 
 
-def by_networkit(lengths, count, seed):
+def by_networkit(lengths, count):
     """For speed it gets our pruned graph, which has the same shortest paths."""
     edges = triu(lengths, format="coo")
     graph = networkit.Graph(lengths.shape[0], weighted=True)
     graph.addEdges((edges.data, tuple(ends.astype(np.uint64) for ends in edges.coords)))
-    networkit.setSeed(seed, True)
+    networkit.setSeed(0, True)
     return networkit.centrality.EstimateBetweenness(graph, count, parallel=True).run().scores()
 
 
-def main():
-    lengths = path_graph(triu(simulated_graph("paper"), format="csr"), "inverse")
+def main(size="bank"):
+    lengths = path_graph(triu(simulated_graph(size), format="csr"), "inverse")
     n = lengths.shape[0]
-    betweenness, closeness = ours(lengths, n, 0)
+    betweenness, closeness = ours(lengths, n)
     print(f"{n:,} merchants, {np.mean(betweenness > 0):.0%} of them on a shortest path")
     print("sources  our betweenness  our closeness  NetworKit's betweenness")
     for share in SHARES:
-        count, found = round(share * n), []
-        for seed in range(3):
-            estimates = *ours(lengths, count, seed), by_networkit(lengths, count, seed)
-            pairs = zip(estimates, (betweenness, closeness, betweenness), strict=True)
-            found.append([spearmanr(*pair).statistic for pair in pairs])
-        print(f"{share:7.1%}", *(f"{value:15.3f}" for value in np.mean(found, axis=0)), flush=True)
+        count = round(share * n)
+        estimates = *ours(lengths, count), by_networkit(lengths, count)
+        pairs = zip(estimates, (betweenness, closeness, betweenness), strict=True)
+        print(f"{count:7,}", *(f"{spearmanr(*pair).statistic:15.3f}" for pair in pairs), flush=True)
 
 
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:])

@@ -1,17 +1,21 @@
 """Timing a process, with all that it starts."""
 
+import io
 import json
+import runpy
 import subprocess
 import sys
 import time
-from contextlib import suppress
+from contextlib import redirect_stdout, suppress
 from statistics import median
 from tempfile import TemporaryFile
+from unittest.mock import patch
 
 import psutil
 
 ENOUGH_SECONDS = 60
 START_SECONDS = 15
+SHARED = set()  # modules that `timed` runs in this process, where they share one Spark session
 
 
 def repeatedly(function, runs):
@@ -30,8 +34,10 @@ def timed(*words, patience=float("inf")):
     A last line of JSON adds to that. A process is stopped once it has worked for `patience`
     seconds, beyond the time that it may take to start.
     """
+    if words[0] in SHARED:
+        return _timed_here(*words)
     with TemporaryFile("w+") as said:
-        started, peak = time.perf_counter(), 0
+        started, peak, own_peak = time.perf_counter(), 0, 0
         process = psutil.Popen([sys.executable, "-m", *map(str, words)], stdout=said)
         while process.poll() is None:
             with suppress(psutil.NoSuchProcess):
@@ -39,17 +45,37 @@ def timed(*words, patience=float("inf")):
                 # For a moment after Java forks, its memory shows twice, under a thread's name.
                 real = [each for each in family if each.name().startswith(("java", "python"))]
                 peak = max(peak, sum(member.memory_info().rss for member in real))
+                own_peak = max(own_peak, process.memory_info().rss)
                 if time.perf_counter() - started > patience + START_SECONDS:
                     for member in family:
                         member.kill()
                     return {"seconds": patience, "gigabytes": peak / 1e9, "stopped": True}
             time.sleep(0.2)
         result = {"seconds": time.perf_counter() - started, "gigabytes": peak / 1e9}
+        result["own_gigabytes"] = own_peak / 1e9
         said.seek(0)
         lines = said.read().splitlines()
     if process.returncode:
         raise subprocess.CalledProcessError(process.returncode, words, lines)
-    return result | (json.loads(lines[-1]) if lines[-1].startswith("{") else {"log": lines})
+    return result | _reported(lines)
+
+
+def _timed_here(module, *words):
+    """The memory is what this process and its children hold at the end."""
+    started, arguments = time.perf_counter(), [module, *map(str, words)]
+    with redirect_stdout(io.StringIO()) as said, patch.object(sys, "argv", arguments):
+        try:
+            runpy.run_module(module, run_name="__main__")
+        except SystemExit as end:
+            if end.code:
+                raise
+    seconds, process = time.perf_counter() - started, psutil.Process()
+    held = sum(each.memory_info().rss for each in (process, *process.children(recursive=True)))
+    return {"seconds": seconds, "gigabytes": held / 1e9} | _reported(said.getvalue().splitlines())
+
+
+def _reported(lines):
+    return json.loads(lines[-1]) if lines[-1].startswith("{") else {"log": lines}
 
 
 def spendgraph(folder, *words):

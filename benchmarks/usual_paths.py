@@ -17,7 +17,7 @@ from deltalake import DeltaTable
 from spendgraph.settings import MerchantSettings
 from spendgraph.simulate.bank import LAST_DAY
 
-SHARE = 0.2  # of the vertices: the fewest sources that rank as well as 0.95, in sampling.py
+SHARE = 0.2  # of the vertices: about the fewest sources that rank as well as 0.95, in sampling.py
 ROUND = 100
 
 
