@@ -28,7 +28,7 @@ def test_longer_growths_and_gaps_match_a_worked_example():
     found, nan = perspective(snapshots())[2:], float("nan")
     expected = {
         "purchase_growth_12m": [log(40 / 20), log(60 / 3), nan, nan],
-        "purchase_growth_18m": [log(40 / 5), nan, nan, nan],
+        "purchase_growth_18m": [log(40 / 5), log(60 / 30), log(13), log(13)],
         "idle_days_gap": [-2, 0, 8, 0],
     }
     for name, values in expected.items():

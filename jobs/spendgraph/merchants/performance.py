@@ -125,7 +125,9 @@ def _matrix(
         common = rows["mcc"].value_counts().sort_index().nlargest(_COMMON_MCCS).index
         matrix = matrix.assign(**{f"mcc_{code}": rows["mcc"] == code for code in common})
     if "movement" in settings.features:
-        matrix = matrix.join(perspective(rows))
+        # Early snapshots lack a past that today's have, so what is unknown counts as no movement.
+        matrix = matrix.fillna(dict.fromkeys(FEATURE_SETS["movement"], 0))
+        matrix = matrix.join(perspective(rows).fillna(0))
     if "node2vec" in settings.features:
         vectors = aligned_vectors(rows, edges, settings.node2vec, seed)
         matrix = matrix.join(pd.DataFrame(vectors).add_prefix("node2vec_"))

@@ -21,6 +21,7 @@ def perspective(rows: pd.DataFrame) -> pd.DataFrame:
     """Log growth on the periods 12 and 18 months earlier, and gaps to the peers' medians.
 
     A growth is unknown where the merchant wasn't eligible in the snapshots that would give it.
+    For 18 months, the growth over 6 then stands in: both start from the season that comes next.
     """
 
     def earlier(periods: int, columns: list[str]) -> np.ndarray:
@@ -28,11 +29,15 @@ def perspective(rows: pd.DataFrame) -> pd.DataFrame:
         moved = rows[[*KEY, *columns]].assign(as_of=rows["as_of"].map(later))
         return rows[KEY].merge(moved, on=KEY, how="left")[columns].to_numpy(float)
 
+    latest = rows[_GROWTHS].astype(float)
     direct = np.log1p(rows[_LEVELS].to_numpy(float)) - np.log1p(earlier(2, _LEVELS))
-    chained = rows[_GROWTHS].to_numpy(float) + earlier(1, _GROWTHS)
-    spans = {12: np.where(np.isnan(direct), chained, direct), 18: direct + earlier(2, _GROWTHS)}
-    growths = pd.DataFrame(
-        {f"{name}_{n}m": spans[n][:, at] for n in spans for at, name in enumerate(_GROWTHS)}
+    year = pd.DataFrame(direct, columns=_GROWTHS)
+    growths = pd.concat(
+        [
+            year.fillna(latest + earlier(1, _GROWTHS)).add_suffix("_12m"),
+            (year + earlier(2, _GROWTHS)).fillna(latest).add_suffix("_18m"),
+        ],
+        axis="columns",
     )
     compared = rows[_COMPARED].astype(float).join(growths)
     medians = compared.groupby([rows["as_of"], rows["peers"]]).transform("median")
