@@ -2,9 +2,13 @@
 
 from collections.abc import Callable
 
+from threadpoolctl import threadpool_limits
+
 Spread = Callable[[Callable, list], list]
 
 
 def in_turn(function: Callable, items: list) -> list:
     """The function's result for each item, in order, computed in this process."""
-    return [function(item) for item in items]
+    # As on an executor. On matrices this small, NumPy's threads and SciPy's only hinder each other.
+    with threadpool_limits(1, "blas"):
+        return [function(item) for item in items]
