@@ -1,14 +1,19 @@
 import pytest
 
 from project import QUICK, Project
+from spendgraph.runtime import session
 from spendgraph.settings import Settings, Source
 from spendgraph.simulate.bank import LAST_DAY, Size, write_bank
 
 
+@pytest.fixture(scope="session", autouse=True)
+def optimising_compiler():
+    """The inputs are small, but this one Java lives long enough to repay its compiling."""
+    del session.SMALL["spark.driver.defaultJavaOptions"]
+
+
 @pytest.fixture(scope="session")
 def spark():
-    from spendgraph.runtime import session
-
     return session.start(Settings(warehouse="w", sources={"transactions": Source(path="p")}))
 
 
