@@ -130,7 +130,8 @@ def _launch_java(options: dict[str, str]) -> None:
     os.environ.setdefault("SPARK_HOME", str(files("pyspark")))
     if options.get("spark.master", "local").startswith("local"):
         os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
-    quiet = {} if "spark.log.level" in options else {"stderr": subprocess.DEVNULL}
+    streams = () if "spark.log.level" in options else ("stdout", "stderr")
+    quiet = dict.fromkeys(streams, subprocess.DEVNULL)
     try:
         gateway = launch_gateway(SparkConf().setAll(list(options.items())), quiet)
     except PySparkRuntimeError:
