@@ -6,15 +6,20 @@ DEMO := spendgraph-demo
 export PATH := $(BIN):$(PATH)
 export UV_SYSTEM_CERTS ?= 1
 
-.PHONY: demo test drills lint docs airflow bench bench-quick install java lock clean
+.PHONY: demo test test-slow test-all drills lint docs airflow bench bench-quick install java lock clean
 
 demo: install
 	@spendgraph demo --out $(DEMO)
 
 install: .venv/.base java
 
-test: .venv/.test .venv-airflow/.installed java
+test: .venv/.test java
 	pytest $(ARGS)
+
+test-slow: .venv/.test .venv-airflow/.installed java
+	pytest -m 'slow and not drill' $(ARGS)
+
+test-all: test test-slow
 
 drills: .venv/.test .venv-airflow/.installed java
 	pytest -m drill $(ARGS)

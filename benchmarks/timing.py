@@ -28,7 +28,7 @@ def repeatedly(function, runs):
     return median(seconds), result
 
 
-def timed(*words, patience=float("inf")):
+def timed(*words, patience=float("inf"), environment=None):
     """Run a Python module. Gives its seconds and peak memory, Java and workers included.
 
     A last line of JSON adds to that. A process is stopped once it has worked for `patience`
@@ -38,7 +38,9 @@ def timed(*words, patience=float("inf")):
         return _timed_here(*words)
     with TemporaryFile("w+") as said:
         started, peak, own_peak = time.perf_counter(), 0, 0
-        process = psutil.Popen([sys.executable, "-m", *map(str, words)], stdout=said)
+        process = psutil.Popen(
+            [sys.executable, "-m", *map(str, words)], stdout=said, env=environment
+        )
         while process.poll() is None:
             with suppress(psutil.NoSuchProcess):
                 family = [process, *process.children(recursive=True)]

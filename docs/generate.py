@@ -31,7 +31,8 @@ def manifest() -> Iterator[str]:
 def tables_page() -> Iterator[str]:
     yield f"{NOTICE}\n# Tables\n"
     yield "Each is a Delta table at `<warehouse>/<name>`. [Reading](reading.md) shows how to get"
-    yield "a whole night. A record is never rebuilt once published; all else is derived.\n"
+    yield "a whole night. A record is never rebuilt once published; all else is derived."
+    yield "`money` is `decimal(18,2)`, or `decimal(18,3)` in a currency with three decimals.\n"
     yield "| Table | Job | Cadence |\n|---|---|---|"
     for name, table in tables.ALL.items():
         jobs = [job for job in JOBS if table in job.writes]
@@ -46,7 +47,10 @@ def tables_page() -> Iterator[str]:
         facts += [f"Checked: `{rule}`." for rule in table.rules]
         yield f"\n## {name}\n\n{' '.join(filter(None, facts))}\n"
         yield "| Column | Type | |\n|---|---|---|"
-        yield from (f"| {n} | `{c.type}` | {c.comment} |" for n, c in table.fields.items())
+        yield from (
+            f"| {n} | `{c.type.replace(tables.MONEY, 'money')}` | {c.comment} |"
+            for n, c in table.fields.items()
+        )
 
 
 def section(title: str, kind: type[Section]) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""The DAGs, under the real Airflow that `make test` installs in .venv-airflow."""
+"""The DAGs, under the real Airflow that `make test-all` installs in .venv-airflow."""
 
 import json
 import os
@@ -17,9 +17,10 @@ from spendgraph.runtime.session import QUICK_JVM
 
 AIRFLOW_PYTHON = ROOT / ".venv-airflow" / "bin" / "python"
 SCRIPT = ROOT / "dags" / "local-airflow.sh"
-pytestmark = pytest.mark.skipif(
-    not AIRFLOW_PYTHON.exists(), reason="run the tests with `make test`"
-)
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(not AIRFLOW_PYTHON.exists(), reason="run the tests with `make test-all`"),
+]
 
 
 def environment(project):

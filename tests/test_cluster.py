@@ -19,7 +19,10 @@ from spendgraph.runtime.session import QUICK_JVM
 HDFS_JAR = ("org.apache.hadoop", "hadoop-client-minicluster", "3.5.0")
 HDFS_SHA256 = "06772d24529e59939915979b3edba204d367750ef7dc5120411f35221dd4818c"
 UV = Path(sys.executable).with_name("uv")
-pytestmark = pytest.mark.skipif(not UV.exists(), reason="run the tests with `make test`")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(not UV.exists(), reason="run the tests with `make test-all`"),
+]
 
 
 def install(folder, what):

@@ -88,7 +88,7 @@ def test_statements_agree_through_refunds_late_rows_and_reruns(tmp_path):
         "landing/jan.csv",
         HEADER + "a,shop,2024-01-15,33.33\nb,shop,2024-01-15 11:00,70\nc,shop,2024-01-20,50\n",
     )
-    project("run --date 2024-01-31")
+    project("run --date 2024-01-31 --accept-feed")
     january = project.read("merchant_statements")
     assert january[["discounts", "fees", "corrections"]].values.tolist() == [
         [Decimal("8.33"), Decimal("101.04"), 0]
@@ -99,7 +99,7 @@ def test_statements_agree_through_refunds_late_rows_and_reruns(tmp_path):
     project.write("campaigns.csv", CAMPAIGNS + "next,other,2024-06-01,2024-06-30,amount,5,5\n")
     project("run statements --date 2024-01-31")
     pd.testing.assert_frame_equal(project.read("merchant_statements"), january)
-    project("run --date 2024-03-02")
+    project("run --date 2024-03-02 --accept-feed")
     february = project.read("customer_statements", "2024-02-29")
     assert february[["customer_id", "cashback", "corrections"]].values.tolist() == [
         ["c", 0, Decimal("-2.5")],

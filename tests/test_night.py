@@ -25,7 +25,7 @@ def night(bank):
 
 
 def test_every_declared_table_is_published(night):
-    assert tables.ALL.keys() - night.keys() == {"published", "runs", "redelivered"}
+    assert tables.ALL.keys() - night.keys() == {"published", "runs", "redelivered", "last_versions"}
 
 
 def test_rows_and_amounts_reconcile(bank, night):
@@ -272,9 +272,10 @@ def test_no_consent_and_sensitive_purchases_influence_nothing(bank, landed, nigh
         sensitive = rows["mcc"].isin(mcc.expand(mcc.SENSITIVE))
         refused = ~rows["customer_id"].isin(consenting)
         assert sensitive.any() and refused.any()
-        private = rows[sensitive | refused].assign(amount=Decimal("777.00"), transaction_id=None)
+        private = rows[sensitive | refused].assign(amount=Decimal("777.00"))
         private.loc[refused, "merchant_id"] = night["campaigns"]["merchant_id"][0]
-        return pd.concat([rows[~(sensitive | refused)], private, private])
+        again = private.assign(transaction_id=private["transaction_id"] + "b")
+        return pd.concat([rows[~(sensitive | refused)], private, again])
 
     other = landed.copy(tmp_path)
     rewrite_transactions(other, with_private_rows_changed)

@@ -40,6 +40,10 @@ def test_a_late_row_is_named_and_a_backfill_resumes_and_restates_it(
     habit = before["customer_segments"].iloc[0]
     shop = before["merchant_catalogue"].query("category == @habit.category").iloc[0]
     late = {"customer_id": habit["customer_id"], "merchant_id": shop["merchant_id"], "amount": 9}
+    late |= {
+        "transaction_id": "late",
+        "mcc": saturday.read("merchants").set_index("merchant_id")["mcc"][shop["merchant_id"]],
+    }
     bank.write(
         "landing/transactions/late.parquet", pd.DataFrame([late | {"timestamp": "2026-05-29"}])
     )
@@ -120,6 +124,7 @@ def kill_while_writing(bank, table, command, monkeypatch):
     assert process.returncode == -signal.SIGKILL, said
 
 
+@pytest.mark.slow
 def test_a_killed_run_leaves_the_last_night_whole(friday, saturday, tmp_path, monkeypatch):
     bank = friday.copy(tmp_path)
     bank("run salience --date 2026-05-30")
@@ -151,6 +156,7 @@ def together(project, *commands):
     return "".join(said)
 
 
+@pytest.mark.slow
 def test_two_runs_on_an_empty_warehouse_take_turns(tmp_path):
     project = Project(tmp_path, TRANSACTIONS)
     project.write("landing/a.csv", ROWS + "a,m,2024-01-13,1\n" * 3)
@@ -188,9 +194,12 @@ def test_a_missing_feed_blocks_publication_until_it_is_accepted(tmp_path):
         part in said for part in ("290", "600", "spendgraph run --date 2024-01-23", "--accept-feed")
     )
     assert str(project.read("published")["as_of"].max()) == "2024-01-22"
+    assert "MISSING: 2024-01-23 has 290" in project("status")
+    assert "335 days after the last transaction" in project.refuses("run --date 2024-12-23")
     project("run --date 2024-01-23 --accept-feed")
     project("run --date 2024-01-23")
     assert project.read("runs")["message"].str.contains("Passed by --accept-feed").sum() == 1
+    assert "MISSING" not in project("status")
     assert "no job nonesuch" in project.refuses("run nonesuch --date 2024-01-23")
 
 

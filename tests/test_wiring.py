@@ -34,6 +34,10 @@ def test_imports_run_one_way(file):
     ours = {parts[1] for parts in found if parts[0] == "spendgraph"}
     if layer == "kernels":
         assert ours <= {"kernels", "errors"} and "pyspark" not in {parts[0] for parts in found}
+    elif layer == "ingest":  # it reads files and commits, through the runtime
+        assert not ours & ABOVE_DOMAINS - {"runtime"}
+    elif layer == "runtime":
+        assert not ours & {"cli", "commands", "pipeline", "ingest"}
     elif layer in DOMAINS:
         assert not ours & ABOVE_DOMAINS
     else:

@@ -51,7 +51,7 @@ def parser() -> argparse.ArgumentParser:
             "names", nargs="*", metavar="JOB", help="only these jobs, and what they lack"
         )
         sub.add_argument(
-            "--accept-feed", action="store_true", help="pass a quiet day, or many bad rows"
+            "--accept-feed", action="store_true", help="pass a feed that looks wrong, and record it"
         )
 
     sub = command("demo", "demo", "Simulate a small bank and run everything.", config=False)
@@ -61,7 +61,8 @@ def parser() -> argparse.ArgumentParser:
     sub.add_argument("--size", choices=("demo", "paper", "bank"), default="demo")
     sub.add_argument("--seed", type=int, default=0, metavar="N")
 
-    command("check", "check", "Check settings, sources, Java and jars. Writes nothing.")
+    sub = command("check", "check", "Check settings, sources, Java and jars. Writes nothing.")
+    sub.add_argument("--date", dest="night", type=_day, metavar="D", help="also check this night")
     sub = command("run", "build", "Bring the warehouse up to a date, and publish it.")
     building(sub)
     dated(sub, required=True)
@@ -71,6 +72,8 @@ def parser() -> argparse.ArgumentParser:
     sub.add_argument("--from", dest="first", type=_day, required=True, metavar="A")
     sub.add_argument("--to", dest="last", type=_day, required=True, metavar="B")
     sub.add_argument("--dry-run", action="store_true", help="only list what would be rebuilt")
+    sub = command("withdraw", "build", "Remove the rows of a file that was wrong altogether.")
+    sub.add_argument("file", metavar="FILE", help="its path, or its name in the deliveries table")
     command("status", "look", "Show what is published, what failed, and how old the models are.")
 
     sub = command("evaluate", "analyse", "Show a paper's comparison tables, on your data.")
@@ -100,7 +103,7 @@ def _show_progress() -> None:
     log.setLevel(logging.INFO)
     log.handlers, log.propagate = [logging.StreamHandler(sys.stdout)], False
     for chatty in ("SQLQueryContextLogger", "DataFrameQueryContextLogger", "py4j"):
-        logging.getLogger(chatty).addFilter(lambda _: False)
+        logging.getLogger(chatty).disabled = True
 
 
 def main(argv: list[str] | None = None) -> int:

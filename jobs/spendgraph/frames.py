@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial, reduce
 from itertools import islice
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -31,6 +31,8 @@ _PARCEL = pa.schema({"bucket": pa.int32(), "name": pa.string(), "content": pa.bi
 _BATCHES_PER_PARCEL = 10
 
 Kernel = Callable[..., Iterable[pa.Table]]
+Rows: TypeAlias = DataFrame | pa.Table
+"""On the executors, or on the driver."""
 T = TypeVar("T")
 R = TypeVar("R")
 
@@ -49,10 +51,17 @@ def fitted(rows: pa.Table, schema: pa.Schema) -> pa.Table:
     ).cast(schema)
 
 
-def arrow_frame(spark: SparkSession, parts: list[pa.Table], columns: str) -> DataFrame:
-    schema = arrow_schema(columns)
-    rows = pa.concat_tables([schema.empty_table(), *(fitted(part, schema) for part in parts)])
-    return spark.createDataFrame(rows.combine_chunks())
+def arrow_table(rows: Iterable[Any], columns: str) -> pa.Table:
+    """From Arrow tables, or from tuples or dicts."""
+    schema, rows = arrow_schema(columns), list(rows)
+    if rows and isinstance(rows[0], pa.Table):
+        return pa.concat_tables([fitted(part, schema) for part in rows]).combine_chunks()
+    records = [r if isinstance(r, dict) else dict(zip(schema.names, r, strict=True)) for r in rows]
+    return pa.Table.from_pylist(records, schema)
+
+
+def as_frame(spark: SparkSession, rows: Rows) -> DataFrame:
+    return spark.createDataFrame(rows) if isinstance(rows, pa.Table) else rows
 
 
 def local_frame(
@@ -61,13 +70,9 @@ def local_frame(
     """A frame of rows that the driver holds: pandas, or tuples or dicts with their columns."""
     if columns is None:
         return spark.createDataFrame(pa.Table.from_pandas(rows, preserve_index=False))
-    schema = arrow_schema(columns)
     if isinstance(rows, pd.DataFrame):
-        return arrow_frame(
-            spark, [pa.Table.from_pandas(rows[schema.names])] * bool(len(rows)), columns
-        )
-    records = [r if isinstance(r, dict) else dict(zip(schema.names, r, strict=True)) for r in rows]
-    return spark.createDataFrame(pa.Table.from_pylist(records, schema))
+        rows = [pa.Table.from_pandas(rows[arrow_schema(columns).names])] * bool(len(rows))
+    return spark.createDataFrame(arrow_table(rows, columns))
 
 
 def no_rows(spark: SparkSession, table: Table) -> DataFrame:
@@ -86,8 +91,10 @@ def cents() -> Column:
     return F.rint(F.col("amount").cast("double") * 100).cast("long").alias("cents")
 
 
-def money(cents: Column) -> Column:
-    return (cents.cast("decimal(20,0)") / 100).cast("decimal(18,2)")
+def revenue() -> Column:
+    """The sum of amounts, exact in a currency with three decimals too."""
+    thousandths = F.rint(F.col("amount").cast("double") * 1000).cast("long")
+    return (F.sum(thousandths).cast("decimal(20,0)") / 1000).cast("decimal(18,3)")
 
 
 def _pack(name: str, rows: pa.Table, buckets: np.ndarray) -> pa.Table:

@@ -63,6 +63,17 @@ class Source(Section):
     encoding: Annotated[str, AfterValidator(_known_encoding)] = doc("utf-8", "Of text files")
     date_format: str | None = doc(None, "Such as dd/MM/yyyy; needed where the data is ambiguous")
     decimal: Literal[".", ","] | None = doc(None, "The decimal mark; the same holds")
+    format: Literal["csv", "json", "parquet", "orc", "xlsx", "xls"] | None = doc(
+        None, "Where the files' endings don't say"
+    )
+    header: list[str] = doc([], "The names of the columns, for files with no header")
+    ignore_columns: list[str] = doc([], "Headers that are not to be taken for any of ours")
+    negative: Literal["refund", "purchase"] | None = doc(None, "What a negative amount is")
+    minor_units: bool = doc(False, "Amounts are in cents, or the currency's own smallest unit")
+    rolling: bool = doc(False, "A changed file adds its rows, instead of replacing its days")
+    timezone: Annotated[str, AfterValidator(_known_zone)] | None = doc(
+        None, "Of times with no zone, where that is not the warehouse's"
+    )
     reread_days: Count = doc(14, "The trailing window of a dated table source")
 
     @model_validator(mode="after")
@@ -78,6 +89,9 @@ class FeedSettings(Section):
     currency: str | None = doc(None, "Transactions in any other currency are excluded")
     settled_statuses: list[str] = doc([], "Your own statuses of transactions that count")
     excluded_statuses: list[str] = doc([], "Your own statuses of transactions that don't")
+    refund_statuses: list[str] = doc([], "Your own statuses of refunds")
+    reversed_statuses: list[str] = doc([], "Your own statuses of rows that cancel an earlier one")
+    duplicate_days: Count = doc(90, "A transaction_id can repeat a row that is this many days away")
     max_bad_share: Share = doc(0.01, "More bad rows than this in a delivery fail the run")
     min_share: Share = doc(0.6, "A day with no more than this share of its usual rows is blocked")
     min_expected_rows: Count = doc(500, "Feeds that are usually smaller are not checked")

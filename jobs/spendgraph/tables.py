@@ -10,7 +10,9 @@ NIGHTLY, WEEKLY, MONTHLY = Cadence
 text = partial(Column, "string")
 count = partial(Column, "bigint")
 number = partial(Column, "double")
-money = partial(Column, "decimal(18,2)")
+MONEY = "decimal(18,4)"
+"""In frames. A table has two decimals, or its currency's own where that has more."""
+money = partial(Column, MONEY)
 day = partial(Column, "date")
 instant = partial(Column, "timestamp")
 flag = partial(Column, "boolean")
@@ -27,12 +29,12 @@ POINT = {"latitude": number("Degrees north"), "longitude": number("Degrees east"
 MODEL = {"model": text("The model that served; baseline where none has earned it")}
 POSITION = {
     "file": text("The delivery that the row came in"),
-    "row": count("Its row there, from 1, titles and header included; null in a table source"),
+    "row": count("Its line or row there, from 1, with titles and header; null in a table"),
 }
 DELIVERED = {
     "date": day("The business day"),
     **POSITION,
-    "delivered_at": instant("When that file was last changed"),
+    "delivered_at": instant("When that file was last changed; never before an earlier delivery"),
     "month": day("The first day of the month of date; the partition"),
 }
 
@@ -54,13 +56,28 @@ PURCHASES = Table(
         **TRADE,
         "transaction_id": text("The source's id, if it has one"),
         **DELIVERED,
+        "original_transaction_id": text("Of the purchase that a refund returns, if it is given"),
+        "merchant_name": text("The descriptor, where the source has one beside merchant_id"),
     },
     money=True,
 )
 REDELIVERED = Table(
     "redelivered",
-    "Every delivery of a transaction_id that came more than once. The latest is in purchases.",
-    PURCHASES.columns,
+    "Every delivery of a transaction_id that came more than once for a customer; and reversals.",
+    PURCHASES.columns
+    | {"outcome": text("accepted, if it is in purchases; else duplicate, reversed or reversal")},
+    money=True,
+)
+LAST_VERSIONS = Table(
+    "last_versions",
+    "One row per row of the last version of each file of a rolling source, to know its repeats.",
+    {
+        "source": text("The source"),
+        "file": POSITION["file"],
+        **CUSTOMER,
+        "transaction_id": text("The source's id, if it has one"),
+        "hash": count("Of the rest of the row"),
+    },
     money=True,
 )
 OFFER_EVENTS = Table(
@@ -573,6 +590,8 @@ DELIVERIES = Table(
         **{outcome: count(f"Rows {outcome}") for outcome in OUTCOMES},
         "amount": money("Their readable amounts, in the warehouse's currency"),
         **{f"{outcome}_amount": money(f"Amounts {outcome}") for outcome in OUTCOMES},
+        "digest": text("SHA-256 of the file's content; for a day of a table, a hash of its rows"),
+        "withdrawn": flag("Its rows were removed by `spendgraph withdraw`"),
     },
     key=("source", "file"),
     rules=(f"rows = {' + '.join(OUTCOMES)}",),
@@ -607,3 +626,11 @@ RUNS = Table(
 )
 
 ALL = {table.name: table for table in list(globals().values()) if isinstance(table, Table)}
+SOURCES = {
+    "transactions": PURCHASES,
+    **{table.name: table for table in (MERCHANTS, CUSTOMERS, DISTRICTS, PLACES, POSTAL_CODES)},
+    **{
+        table.name: table for table in (CAMPAIGNS, OFFER_EVENTS, CREDIT_OUTCOMES, CREDIT_INDICATORS)
+    },
+}
+"""The table that each source fills."""

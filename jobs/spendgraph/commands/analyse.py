@@ -12,6 +12,7 @@ from pyspark.sql import functions as F
 
 from spendgraph import pipeline, tables
 from spendgraph.campaigns.preview import preview as describe_campaign
+from spendgraph.commands import night as nights
 from spendgraph.credit import decisions
 from spendgraph.credit import evaluation as credit
 from spendgraph.customers import evaluation as likelihood
@@ -20,12 +21,11 @@ from spendgraph.customers.likelihood import examples
 from spendgraph.declare import Read
 from spendgraph.errors import UserError, writing_to
 from spendgraph.frames import spread
+from spendgraph.ingest.erased import read_key
 from spendgraph.merchants import study
 from spendgraph.recommend import evaluation as recommender
 from spendgraph.recommend import weekly
 from spendgraph.recommend.als import als_factors
-from spendgraph.runtime import night as nights
-from spendgraph.runtime import secret
 from spendgraph.runtime.warehouse import open_warehouse
 from spendgraph.settings import Settings
 
@@ -114,7 +114,7 @@ def preview(settings: Settings, campaign: str) -> None:
 
 def export_embeddings(settings: Settings, night: date | None, out: Path) -> None:
     inputs, as_of = _inputs(settings, "merchant_performance", night)
-    key = secret.read_key(settings, open_warehouse(settings).ledger).encode()
+    key = read_key(settings, open_warehouse(settings).ledger).encode()
     export, earlier = study.export(**inputs, as_of=as_of, key=key, settings=settings)
     with writing_to(out):
         save = export.vectors.to_csv if out.suffix.lower() == ".csv" else export.vectors.to_parquet

@@ -5,9 +5,9 @@ from zoneinfo import ZoneInfo
 
 from spendgraph import pipeline
 from spendgraph.cadence import describe_dates
+from spendgraph.commands import erasure
+from spendgraph.commands import night as nights
 from spendgraph.errors import UserError
-from spendgraph.runtime import erasure
-from spendgraph.runtime import night as nights
 from spendgraph.runtime.plan import Plan
 from spendgraph.runtime.warehouse import open_warehouse
 from spendgraph.settings import Settings
@@ -53,6 +53,11 @@ def backfill(
             for table in job.writes:  # only in memory, so that its dependants show too
                 plan.ledger.touch(table.name, dates)
     print("Nothing was changed. Files that are not ingested yet may add dates.")
+
+
+def withdraw(settings: Settings, file: str) -> None:
+    nights.withdraw(open_warehouse(settings), pipeline.jobs(settings), file)
+    print("The next run publishes the change. For the dates to backfill, see: spendgraph status")
 
 
 def erase(settings: Settings, customer: list[str]) -> None:

@@ -4,56 +4,86 @@ from collections import Counter
 from datetime import date
 
 from spendgraph import pipeline, tables
+from spendgraph.cadence import DAY, days_between
 from spendgraph.errors import UserError
-from spendgraph.runtime import intake, jars, secret
+from spendgraph.ingest import validate
+from spendgraph.ingest.accounts import Staged
+from spendgraph.ingest.stage import stage_all
+from spendgraph.ingest.summary import median_amount
+from spendgraph.runtime import jars
+from spendgraph.runtime.ledger import by_outcome
 from spendgraph.runtime.plan import Plan
-from spendgraph.runtime.staging import Staged
 from spendgraph.runtime.warehouse import open_warehouse
 from spendgraph.settings import Settings
 
 
-def check(settings: Settings) -> None:
+def check(settings: Settings, night: date | None) -> None:
     warehouse = open_warehouse(settings)
-    master = warehouse.spark.sparkContext.master
+    ledger, master = warehouse.ledger, warehouse.spark.sparkContext.master
     print(f"Spark {warehouse.spark.version} runs on {master}, with {jars.java()} and its jars.")
     print(f"Warehouse: {settings.warehouse}\nBusiness days are cut in {settings.timezone}.")
-    secret.erasures(settings, warehouse.ledger)
-    if "campaigns" in warehouse.ledger.sources:  # read the sheet again, to name its faults again
-        warehouse.ledger.sources["campaigns"].deliveries.clear()
-    staged = intake.stage_all(warehouse, date.today(), date.today())
-    for source in staged:
-        _describe(source)
-    plan = Plan(pipeline.jobs(settings), settings, warehouse.ledger)
+    if "campaigns" in ledger.sources:  # read the sheet again, to name its faults again
+        ledger.sources["campaigns"].deliveries.clear()
+    ready = stage_all(warehouse, night or date.today(), night or date.today())
+    for source in ready.values():
+        _describe(source.staged)
+    stops = [stop for source in ready.values() for stop in source.staged.stops]
+    daily = ready["transactions"].staged.state.rows_by_day()
+    if last := max((day for day in daily if day <= date.today()), default=None):
+        for day in sorted(
+            {*days_between(last - 90 * DAY, last), *ledger.short_days} - ledger.accepted_feeds
+        ):
+            if short := validate.short_day(daily, day, settings.feed):
+                print(short)
+    if night and night not in ledger.accepted_feeds:
+        stops += filter(
+            None,
+            [
+                validate.long_silence(daily, night)
+                or validate.short_day(daily, night, settings.feed)
+            ],
+        )
+
+    plan = Plan(pipeline.jobs(settings), settings, ledger)
     print(f"Jobs: {', '.join(job.name for job in plan.jobs)}")
     for job, reason in plan.skipped.items():
         print(f"{job.name} is skipped. {reason}")
-    if any(source.problems for source in staged if source.name == "campaigns"):
+    for stop in stops[1:]:
+        print(f"A run would also stop here: {stop}")
+    if stops:
+        raise UserError(stops[0])
+    if "campaigns" in ready and ready["campaigns"].staged.problems:
         raise UserError("Mend the campaigns named above. Until then, a run leaves them out.")
     print("All is in order.")
 
 
 def _describe(source: Staged) -> None:
-    rows = sum((Counter(delivery.rows) for delivery in source.arrived), Counter())
+    arrived, state = [arrival.delivery for arrival in source.arrivals], source.state
+    rows = by_outcome(source.counts)
     counts = ", ".join(
         f"{rows[outcome]:,} {outcome}" for outcome in tables.OUTCOMES if rows[outcome]
     )
-    print(
-        f"{source.name}: {len(source.arrived)} of {len(source.state.deliveries)} are new. {counts}"
-    )
-    for layout in list(source.layouts.values())[:1]:
-        headers = {
-            column: " ".join(layout.headers[at].split()) for column, at in layout.positions.items()
-        }
+    print(f"{source.name}: {len(arrived)} of {len(state.deliveries)} are new or changed. {counts}")
+    for layout in [summary.layout for summary in source.summaries[:1]]:
+        headers = {c: " ".join(layout.headers[at].split()) for c, at in layout.positions.items()}
+        headers |= dict.fromkeys(layout.constants, "the folder")
         print(
             "  columns:", ", ".join(c if c == h else f"{c} from {h!r}" for c, h in headers.items())
         )
-    if days := [day for delivery in source.arrived for day in delivery.days]:
-        order = {True: ", day first", False: ", month first"}.get(source.state.day_first, "")  # type: ignore[arg-type]
+        if layout.unused:
+            print("  not used:", ", ".join(layout.unused))
+    if days := [day for _, day in source.added]:
+        order = {True: ", day first", False: ", month first", None: ""}[state.day_first]
         print(f"  dates: {min(days)} to {max(days)}{order}")
-    if net := sum(delivery.amounts.get("accepted", 0) for delivery in source.arrived):
+    if source.name == "transactions" and arrived:
+        sums = sum((summary.counts for summary in source.summaries), Counter())
+        net = sum(delivery.amounts.get("accepted", 0) for delivery in arrived)
         print(
-            f"  net amount: {net:.2f}"
-            + ", read with a decimal comma" * bool(source.state.decimal_comma)
+            f"  net amount: {net:.2f}" + ", read with a decimal comma" * bool(state.decimal_comma)
+        )
+        print(
+            f"  median purchase: {median_amount(source.summaries) or 0:,.2f}; refunds:"
+            f" {sums['refunds'] / max(sums['refunds'] + sums['sales'], 1):.1%} of the rows"
         )
     for problem in source.problems:
         print(f"  {problem}")

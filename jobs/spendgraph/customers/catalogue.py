@@ -5,17 +5,15 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from spendgraph import tables
-from spendgraph.customers.consent import is_sensitive
 from spendgraph.frames import to_pandas
 from spendgraph.merchants.identity import identities, located, tally
-from spendgraph.settings import MarketingSettings
 
 
 def catalogue(
-    sales: DataFrame, merchants: DataFrame, postal_codes: DataFrame, settings: MarketingSettings
+    sales: DataFrame, merchants: DataFrame, postal_codes: DataFrame, sensitive: DataFrame
 ) -> pd.DataFrame:
     """The merchants of these marketable sales, and those of the source that have none yet."""
-    known = located(merchants.where(~is_sensitive(settings)), postal_codes)
+    known = located(merchants.join(sensitive, "merchant_id", how="anti"), postal_codes)
     trading = identities(tally(sales, ["merchant_id"]), known, ["merchant_id"])
     columns = list(tables.MERCHANT_CATALOGUE.columns)
     waiting = known.withColumns({"purchases": F.lit(0)})

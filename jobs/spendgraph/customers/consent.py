@@ -33,14 +33,31 @@ def is_sensitive(settings: MarketingSettings) -> Column:
     return F.coalesce(listed | F.lower("category").isin(categories), F.lit(False))
 
 
+def usually_sensitive(purchases: DataFrame, settings: MarketingSettings) -> DataFrame:
+    """merchant_id, mcc and category, where the commonest of a merchant's codes is sensitive."""
+    coded = purchases.where(F.col("mcc").isNotNull() | is_sensitive(settings))
+    counts = coded.groupBy("merchant_id", "mcc", "category").count()
+    ranked = F.struct("count", is_sensitive(settings).alias("sensitive"), "mcc", "category")
+    usual = counts.groupBy("merchant_id").agg(F.max(ranked).alias("usual")).where("usual.sensitive")
+    return usual.select("merchant_id", "usual.mcc", "usual.category").cache()
+
+
+def sensitive_merchants(
+    purchases: DataFrame, merchants: DataFrame, settings: MarketingSettings
+) -> DataFrame:
+    """Those whose known or usual MCC is sensitive. Every one of their rows is."""
+    stated = merchants.where(is_sensitive(settings)).select("merchant_id")
+    return stated.union(usually_sensitive(purchases, settings).select("merchant_id"))
+
+
 def marketable(
     purchases: DataFrame, customers: DataFrame, merchants: DataFrame, settings: MarketingSettings
 ) -> DataFrame:
     """Consenting customers' purchases, less refunds and whatever is sensitive."""
-    sensitive_merchants = merchants.where(is_sensitive(settings)).select("merchant_id")
+    sensitive = sensitive_merchants(purchases, merchants, settings)
     allowed = purchases.where((F.col("amount") > 0) & ~is_sensitive(settings))
     return consenting(
-        allowed.join(sensitive_merchants, "merchant_id", how="anti"), customers, settings
+        allowed.join(F.broadcast(sensitive), "merchant_id", how="anti"), customers, settings
     )
 
 

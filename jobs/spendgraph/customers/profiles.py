@@ -13,7 +13,7 @@ from pyspark.sql import functions as F
 
 from spendgraph import tables
 from spendgraph.customers.catalogue import catalogue
-from spendgraph.customers.consent import consenting, marketable
+from spendgraph.customers.consent import consenting, marketable, sensitive_merchants
 from spendgraph.customers.model import DEMOGRAPHICS, LikelihoodModel
 from spendgraph.customers.segments import with_tiers
 from spendgraph.frames import Blocks, cents, local_frame
@@ -45,7 +45,9 @@ def profiles(
     """purchase_likelihood, customer_segments, customer_profiles and merchant_catalogue."""
     spark = purchases.sparkSession
     sales = marketable(purchases, customers, merchants, marketing)
-    shops = catalogue(sales, merchants, postal_codes, marketing)
+    shops = catalogue(
+        sales, merchants, postal_codes, sensitive_merchants(purchases, merchants, marketing)
+    )
     model, trained_on = newest_model(models)
     if len(shops) and shops["category"].isna().all():
         log.info("No merchant has a category or an MCC, so there are no segments or likelihoods.")

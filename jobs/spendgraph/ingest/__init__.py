@@ -1,1 +1,4 @@
-"""Sources to purchases, quarantine and the dimensions."""
+"""Sources to tables, one way: discover, read, parse, validate, commit.
+
+stage.py takes a source through the first four, and writes nothing. commit.py does the last.
+"""

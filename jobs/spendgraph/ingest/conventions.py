@@ -3,13 +3,8 @@
 from collections import Counter
 from dataclasses import dataclass, field, replace
 
-import numpy as np
-import pyarrow.compute as pc
-
 from spendgraph.errors import UserError
-from spendgraph.ingest.cells import Cells
-from spendgraph.ingest.sources import NUMERIC, SOURCES, TIMES
-from spendgraph.ingest.values import Reading
+from spendgraph.ingest.spellings import currency_codes, decimals
 from spendgraph.settings import Source
 
 _PLAIN_LEAD = 5  # fewer cells may be typing slips, and must not turn the ambiguous ones round
@@ -35,6 +30,17 @@ class Conventions:
         """These, with the gaps filled from the other."""
         return replace(other, **{k: v for k, v in vars(self).items() if v is not None})
 
+    @property
+    def effect(self) -> tuple[bool, bool, int]:
+        """Two sets of conventions with the same effect give the same rows."""
+        return bool(self.day_first), bool(self.decimal_comma), decimals(self.currency)
+
+
+def currency_name(text: str) -> str:
+    """Its ISO code, where the text can mean only one."""
+    codes = currency_codes(text)
+    return min(codes) if len(codes) == 1 else text.upper()
+
 
 def stated(source: Source, currency: str | None) -> Conventions:
     """What the settings say."""
@@ -42,7 +48,7 @@ def stated(source: Source, currency: str | None) -> Conventions:
     return Conventions(
         None if pattern.startswith("y") else pattern.index("d") < pattern.index("M"),
         source.decimal and source.decimal == ",",
-        currency and currency.upper(),
+        currency and currency_name(currency),
     )
 
 
@@ -59,57 +65,48 @@ class Evidence:
         currencies, units = self.currencies | other.currencies, self.units | other.units
         return Evidence(self.votes + other.votes, other.doubts | self.doubts, currencies, units)
 
-    def shown(self, least: int = 1) -> Conventions:
+    def lead(self, convention: str) -> int:
+        return self.votes[convention, True] - self.votes[convention, False]
+
+    def shown(self, least: float = 1) -> Conventions:
         """What most votes say. Where some cells are in doubt, it takes a lead of `least`."""
 
         def winner(convention: str) -> bool | None:
-            lead = self.votes[convention, True] - self.votes[convention, False]
+            lead = self.lead(convention)
             return lead > 0 if abs(lead) >= (least if convention in self.doubts else 1) else None
 
-        return Conventions(winner("day_first"), winner("decimal_comma"))
-
-
-def gather(cells: Cells, readings: dict[str, Reading], name: str) -> Evidence:
-    evidence = Evidence()
-    for column, (_, value, other, unit, _) in readings.items():
-        kind = SOURCES[name].kind(column)
-        if kind in (*TIMES, *NUMERIC) and value is not other:
-            convention = "day_first" if kind in TIMES else "decimal_comma"
-            evidence.votes[convention, True] += pc.and_(
-                value.is_null(), other.is_valid()
-            ).true_count
-            evidence.votes[convention, False] += pc.and_(
-                value.is_valid(), other.is_null()
-            ).true_count
-            for at in np.flatnonzero(pc.not_equal(value, other).fill_null(False))[:1]:
-                evidence.doubts.setdefault(
-                    convention, f"{cells.file}, row {cells.rows[at]}: {column}"
-                )
-        if column == "currency":
-            evidence.currencies = {code.upper() for code in value.unique().drop_null().to_pylist()}
-        if column == "amount" and unit is not None:
-            evidence.units = set(unit.unique().drop_null().to_pylist())
-    return evidence
+        coded = {unit for unit in self.units if unit.isalpha() and currency_codes(unit)}
+        currency = min(self.currencies or coded, default=None)
+        return Conventions(winner("day_first"), winner("decimal_comma"), currency)
 
 
 def settle(
-    files: dict[str, Evidence], name: str, fixed: Conventions, usual: Conventions, continues: bool
+    files: dict[str, Evidence], name: str, fixed: Conventions, usual: Conventions, dated: bool
 ) -> tuple[Conventions, dict[str, Conventions]]:
     """The source's conventions, and each file's. Doubt is an error.
 
-    The settings come first, then what a file plainly shows, then what all the rows show, then what
-    was `usual`. Rows that `continue` earlier deliveries don't outvote what those established.
+    The settings come first, then what a file plainly shows, then what was `usual`, then what all
+    the rows show. An undated file is edited in place, so new rows never turn its old ones round.
     """
     whole = sum(files.values(), Evidence())
-    shown = replace(whole.shown(), currency=min(whole.currencies, default=None))
-    common = fixed | usual | shown if continues else fixed | shown | usual
-    own = {file: fixed | evidence.shown(_PLAIN_LEAD) for file, evidence in files.items()}
+    common = fixed | usual | whole.shown()
+    if decimals(common.currency) == 3 and name == "transactions":  # 12.345 dinars is no thousand
+        common |= Conventions(decimal_comma=False)
+    own = {
+        file: fixed | replace(evidence.shown(_PLAIN_LEAD if dated else float("inf")), currency=None)
+        for file, evidence in files.items()
+    }
     for convention in _QUESTIONS:  # where files differ, none can speak for another
         if any(vars(o)[convention] not in (None, vars(common)[convention]) for o in own.values()):
             common = Conventions(**vars(common) | {convention: None})
     settled = {file: own[file] | common | evidence.shown() for file, evidence in files.items()}
 
     for file, evidence in files.items():
+        if evidence.lead("year_first") > 0 and usual.day_first is None:
+            raise UserError(
+                f"{file} has dates with two-digit years, which may come first or last."
+                f'\nSet sources.{name}.date_format, such as "yy/MM/dd" or "dd/MM/yy".'
+            )
         for convention, doubt in evidence.doubts.items():
             if vars(settled[file])[convention] is None:
                 either, setting = _QUESTIONS[convention]
@@ -117,10 +114,20 @@ def settle(
                     f"{doubt} could have {either}, and no row settles it."
                     f"\nSet sources.{name}.{setting}."
                 )
-    currencies = {*whole.currencies, *filter(None, [common.currency])} or whole.units
-    if len(currencies) > 1 and not (fixed.currency and whole.currencies):
+    named = {*whole.currencies, *whole.units, *filter(None, [common.currency])}
+    if not (fixed.currency and whole.currencies) and _are_mixed(named):
         raise UserError(
-            f"The transactions mix currencies ({', '.join(sorted(currencies)[:8])})."
+            f"The transactions mix currencies ({', '.join(sorted(named)[:8])})."
             "\nMap amount to the billed amount; or map currency, and set feed.currency to keep one."
         )
     return common, settled
+
+
+def may_be(text: str, currency: str) -> bool:
+    """A bare $ can be any country's dollar or peso."""
+    is_shared = text == "$" and currency.isalpha() and currency not in ("EUR", "GBP")
+    return text == currency or currency in currency_codes(text) or is_shared
+
+
+def _are_mixed(names: set[str]) -> bool:
+    return bool(names) and not any(all(may_be(text, one) for text in names) for one in names)

@@ -5,95 +5,173 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
+from functools import lru_cache
+from typing import NamedTuple
+from urllib.parse import unquote
+
+import numpy as np
+import pyarrow as pa
 
 from spendgraph.errors import UserError
-from spendgraph.ingest.sources import SOURCES
+from spendgraph.ingest.sources import SOURCES, STAND_INS
+from spendgraph.ingest.spellings import is_unit
 from spendgraph.settings import Source
 
 EXTRA = "extra_"
+HEADER_ROWS = 50
+_DIRECTIONS = r"drcr|crdr|dc|creditdebitind(icator)?|debitcreditind(icator)?"
+
+
+class MissingColumns(UserError):
+    def __init__(self, message: str, nearly: bool = False) -> None:
+        super().__init__(message)
+        self.nearly = nearly
 
 
 @dataclass(frozen=True)
 class Layout:
     headers: tuple[str, ...]
     positions: dict[str, int]
-    """Each of our columns, by its place among the headers."""
+    """Each of our columns that the file has, by its place among the headers."""
+    constants: dict[str, str]
+    """Those that come from folders such as day=2024-01-31."""
     header_row: int = 0
-    part: str = ""
-    """The delimiter, or the sheet."""
+    delimiter: str = ""
+
+    @property
+    def unused(self) -> list[str]:
+        used = self.positions.values()
+        return [" ".join(h.split()) for at, h in enumerate(self.headers) if h and at not in used]
 
 
-def _snake(header: str) -> str:
+class Cells(NamedTuple):
+    """A batch of rows of one file, under our names for its columns."""
+
+    file: str
+    layout: Layout
+    columns: dict[str, pa.Array]
+    rows: np.ndarray
+    """Their numbers within their part of the file."""
+    span: int
+    """The number of the last row that the batch covers, even if that was empty."""
+    faults: pa.Array | None = None
+    """Why a row has no cells."""
+    part: tuple[int, str] = (0, "")
+    """Its place in the file and any name: of a sheet, a member of a zip, or a range of bytes."""
+
+
+def folders(path: str) -> dict[str, str]:
+    return {key: unquote(value) for key, value in re.findall(r"([^/=]+)=([^/]*)/", path)}
+
+
+def snake(header: str) -> str:
     return "_".join(re.findall(r"[^\W_]+", unicodedata.normalize("NFKC", header).casefold()))
 
 
-def _key(header: str) -> str:
-    return _snake(header).replace("_", "")
+@lru_cache(10_000)
+def header_key(header: str) -> str:
+    return snake(header).replace("_", "")
 
 
-def _spellings(column: str, source: Source) -> list[str]:
-    given = source.columns.get(column, column)
-    return [given] if isinstance(given, str) else given
+def _without_unit(header: str) -> str:
+    """`Min Amount (GBP)` is min_amount, but `Amount (cents)` is not amount."""
+    match = re.fullmatch(r"(?s)(.+)[(\[] *(\S+) *[)\]]\s*", header)
+    return match[1] if match and (match[2] == "%" or is_unit(match[2])) else header
 
 
-def _match(headers: Sequence[str], name: str, source: Source) -> dict[str, list[int]]:
-    keys = [_key(header) for header in headers]
-    found = {}
-    for column in SOURCES[name].kinds:
-        for spelling in _spellings(column, source):
-            if places := [place for place, key in enumerate(keys) if key == _key(spelling)]:
-                found[column] = places
-                break
-    mapped = {place for column in source.columns for place in found.get(column, [])}
-    return {c: p for c, p in found.items() if c in source.columns or p[0] not in mapped}
+@dataclass(frozen=True)
+class Origin:
+    """A file, and how its source is read."""
 
+    file: str
+    """The name of the delivery."""
+    path: str
+    name: str
+    source: Source
 
-def find_layout(
-    candidates: Iterable[tuple[str, int, Sequence[str]]], file: str, name: str, source: Source
-) -> Layout:
-    """Choose, among (part, row number, cells), the header: the row with most of our columns."""
-    contract = SOURCES[name]
-    part, row, headers = max(
-        candidates,
-        key=lambda c: (len(_match(c[2], name, source)), -c[1] if len(c[2]) > 1 else -99, len(c[2])),
-        default=("", 0, ()),
-    )
-    found = _match(headers, name, source)
-    missing = [c for c in contract.required | source.columns if c not in found]
-    if missing:
-        raise UserError(_missing(missing, headers, file, name, source))
-    for places in found.values():
-        if len(places) > 1:
-            raise UserError(f"{file} has two columns called {headers[places[0]]!r}. Rename one.")
-    positions = {column: places[0] for column, places in found.items()}
-    unused = [column for column in contract.optional if column not in found]
-    for place, header in enumerate(headers):
-        if place in positions.values():
-            continue
-        if contract.extras and re.fullmatch(contract.extras, _snake(header)):
-            positions.setdefault(EXTRA + _snake(header), place)
-        elif name == "campaigns" and (near := get_close_matches(_snake(header), unused, 1, 0.85)):
-            # Ignoring a misspelt cap would cost the merchant money.
-            raise UserError(f"{file} has a column {header!r}. If it means {near[0]}, call it that.")
-    return Layout(tuple(headers), positions, row, part)
+    def error(self, problem: str, setting: str) -> UserError:
+        return UserError(f"{self.file} {problem}\nSet sources.{self.name}.{setting}.")
 
+    def undecodable(self) -> UserError:
+        examples = 'encoding, such as "cp1252" or "latin-1"; or format, if it is not text'
+        return self.error(f"is not {self.source.encoding} text.", examples)
 
-def undecodable(file: str, name: str, source: Source) -> UserError:
-    return UserError(
-        f"{file} is not {source.encoding} text."
-        f'\nSet sources.{name}.encoding, such as "cp1252", "latin-1" or "utf-16".'
-    )
+    def match(self, headers: Sequence[str]) -> dict[str, list[int]]:
+        """The places of the headers that mean each of our columns."""
+        ignored = set(map(header_key, self.source.ignore_columns))
+        headers = ["" if header_key(header) in ignored else header for header in headers]
+        forms = [list(map(header_key, form)) for form in (headers, map(_without_unit, headers))]
+        found: dict[str, list[int]] = {}
+        for column in SOURCES[self.name].kinds:
+            given = self.source.columns.get(column, column)
+            for keys in forms:
+                for spelling in [given] if isinstance(given, str) else given:
+                    if places := [at for at, key in enumerate(keys) if key == header_key(spelling)]:
+                        found.setdefault(column, places)
+        mapped = {at for column in self.source.columns for at in found.get(column, [])}
+        found = {
+            c: at for c, at in found.items() if c in self.source.columns or at[0] not in mapped
+        }
+        for column, parts in STAND_INS.items():
+            stand_in = found.keys() >= set(parts) and (
+                column not in found or self.source.columns.keys() >= set(parts)
+            )
+            found = {c: at for c, at in found.items() if c not in ([column] if stand_in else parts)}
+        return found
 
+    def find_layout(self, candidates: Iterable[tuple[str, int, Sequence[str]]]) -> Layout:
+        """Choose, among (delimiter, row number, cells), the row with most of our columns."""
+        contract, source = SOURCES[self.name], self.source
+        delimiter, row, headers = max(
+            candidates,
+            key=lambda c: (len(self.match(c[2])), -c[1] if len(c[2]) > 1 else -99, len(c[2])),
+            default=("", 0, ()),
+        )
+        own = set(map(header_key, headers))
+        outer = {k: v for k, v in folders(self.path).items() if header_key(k) not in own}
+        names = [*headers, *outer]
+        found = self.match(names)
+        replaced = {c for c, parts in STAND_INS.items() if parts[0] in found}
+        if missing := [
+            c for c in contract.required | source.columns if c not in {*found, *replaced}
+        ]:
+            raise self._missing(missing, names, nearly=len(missing) == 1 and len(found) >= 3)
+        for at, *again in found.values():
+            if again:
+                raise UserError(f"{self.file} has two columns called {names[at]!r}. Rename one.")
+        positions = {c: at for c, (at,) in found.items() if at < len(headers)}
+        constants = {c: outer[names[at]] for c, (at,) in found.items() if c not in positions}
+        ignored = set(map(header_key, source.ignore_columns))
+        for at, header in enumerate(headers):
+            if at not in positions.values() and header_key(header) not in ignored:
+                if contract.extras and re.fullmatch(contract.extras, snake(header)):
+                    positions.setdefault(EXTRA + snake(header), at)
+                else:
+                    self._may_ignore(header, found)
+        return Layout(tuple(headers), positions, constants, row, delimiter)
 
-def _missing(
-    columns: list[str], headers: Sequence[str], file: str, name: str, source: Source
-) -> str:
-    if re.search("[\0\udc80-\udcff]", "".join(headers)):
-        return str(undecodable(file, name, source))
-    wanted = [f"{c} ({source.columns[c]!r})" if c in source.columns else c for c in columns]
-    # A file with no header shows a row of data here, which may hold a card number.
-    seen = re.sub(r"\d[\d -]{6,}", "#", ", ".join(" ".join(h.split()) for h in headers if h))
-    return (
-        f"{file} has no column for {', '.join(wanted)}. Its columns are: {seen[:400] or 'none'}."
-        f'\nName yours in sources.{name}.columns, like {{ {columns[0]} = "Your Header" }}.'
-    )
+    def _may_ignore(self, header: str, found: Iterable[str]) -> None:
+        """Ignoring a misspelt cap would cost the merchant money, and DR/CR would hide refunds."""
+        unused = [column for column in SOURCES[self.name].optional if column not in found]
+        near = get_close_matches(snake(header), unused, 1, 0.85) if self.name == "campaigns" else []
+        if {"direction", "debit"} <= set(unused) and re.fullmatch(_DIRECTIONS, header_key(header)):
+            near = ["direction"]
+        if near:
+            raise self.error(
+                f"has a column {header!r}. If it means {near[0]}, call it that.",
+                "columns to map it, or ignore_columns",
+            )
+
+    def _missing(self, columns: list[str], headers: Sequence[str], nearly: bool) -> UserError:
+        if re.search("[\0\udc80-\udcff]", "".join(headers)):
+            return self.undecodable()
+        mapped = self.source.columns
+        wanted = ", ".join(f"{c} ({mapped[c]!r})" if c in mapped else c for c in columns)
+        # A file with no header shows a row of data here, which may hold a card number.
+        seen = re.sub(r"\d[\d -]{6,}", "#", ", ".join(" ".join(h.split()) for h in headers if h))
+        return MissingColumns(
+            f"{self.file} has no column for {wanted}. Its columns are: {seen[:400] or 'none'}."
+            f'\nName yours in sources.{self.name}.columns, like {{ {columns[0]} = "Your Header" }};'
+            f" if it has no header, list them in sources.{self.name}.header.",
+            nearly,
+        )

@@ -21,6 +21,7 @@ TIERS = ("low", "medium", "high")
 # The kinds that are a choice of words, and other spellings of those words.
 CHOICES = {
     "event": ("impression", "acceptance"),
+    "direction": ("debit", "credit"),
     "discount_type": ("percent", "amount"),
     "campaign_status": ("active", "paused"),
     "opportunities": tuple(OPPORTUNITIES),
@@ -34,20 +35,25 @@ SPELLINGS = {
     "percent": ("%", "percentage", "pct"),
     "amount": ("fixed", "absolute", "fixed_amount"),
     "acceptance": ("accept", "accepted"),
+    "debit": ("d", "dr", "db", "dbit", "purchase", "sale"),
+    "credit": ("c", "cr", "crdt", "refund", "return"),
     "active": ("live", "running"),
     "paused": ("pause", "inactive", "draft", "stopped", "cancelled"),
     "competitors": ("competitor", "competitors_customers"),
     "non_customers": ("non_customer",),
 }
-SETTLED = (
-    *("settled", "posted", "cleared", "booked", "captured", "completed", "complete", "approved"),
-    *("success", "successful", "ok", "paid", "purchase", "refund", "refunded"),
-)
-UNSETTLED = (
-    *("authorised", "authorized", "authorisation", "authorization", "auth", "pending", "hold"),
-    *("declined", "decline", "denied", "rejected", "failed", "expired"),
-    *("reversed", "void", "voided", "cancelled", "canceled"),
-)
+STATUSES = {
+    "settled": "settled posted cleared booked captured completed complete approved success"
+    " successful ok paid purchase sale debit",
+    "refund": "refund refunded return returned credit chargeback",
+    "reversed": "reversed reversal void voided cancelled canceled",
+    "excluded": "authorised authorized authorisation authorization auth pending hold declined"
+    " decline denied rejected failed expired",
+}
+STAND_INS = {"timestamp": ("year", "month", "day"), "amount": ("debit", "credit")}
+"""Columns of transactions that together replace a required one."""
+WATCHED = ("status", "mcc", "currency", "transaction_id", "marketing_consent")
+"""Optional columns whose loss would change results without making any row bad."""
 
 
 @dataclass(frozen=True)
@@ -112,7 +118,9 @@ SOURCES = {
     "transactions": Contract(
         tables.PURCHASES,
         {"customer_id": "id", "merchant_id": "id", "timestamp": "time", "amount": "money"},
-        {"transaction_id": "id", "mcc": "mcc", **_texts("category", "currency", "status")},
+        {"transaction_id": "reference", "original_transaction_id": "reference", "mcc": "mcc"}
+        | {"debit": "money", "credit": "money", "direction": "direction"}
+        | _texts("category", "merchant_name", "currency", "status", "time", "year", "month", "day"),
     ),
     "merchants": Contract(
         tables.MERCHANTS,
@@ -184,6 +192,7 @@ SOURCES = {
     "offer_events": Contract(
         tables.OFFER_EVENTS,
         {"customer_id": "id", "campaign_id": "id", "type": "event", "timestamp": "time"},
+        _texts("time"),
     ),
     "credit_outcomes": Contract(
         tables.CREDIT_OUTCOMES,

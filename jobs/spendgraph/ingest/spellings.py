@@ -1,38 +1,34 @@
-"""Dates, numbers and words as people write them.
+"""One cell as people write it: a date, a time of day, a number, an id or a word.
 
 Some spellings can be read two ways, so their functions give both readings, with None for one that
 is impossible. The rest of the file or source then settles which applies.
 """
 
 import re
+import unicodedata
 from collections.abc import Callable
 from contextlib import suppress
-from datetime import UTC, date, datetime, timedelta
-from functools import cache
+from datetime import date, datetime, timedelta
+from functools import cache, lru_cache
+from zoneinfo import ZoneInfo, available_timezones
+
+from babel import Locale
+from iso4217 import Currency
 
 from spendgraph.ingest.sources import CHOICES, SEVERAL, SPELLINGS
 
-MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
-
-ISO_TIME = r"^\d{4}-\d\d-\d\d([ T]\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]\d\d:\d\d)?)?$"
-_WEEKDAY = re.compile(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*[.,]*\s+")
-_PART = r"(\d{1,4}|[a-z]{3,9})(?:st|nd|rd|th)?"
-_DAY = re.compile(rf"{_PART}[-/., ]+{_PART}[-/., ]+(\d{{1,4}})\.?|(\d{{4}})(\d\d)(\d\d)")
-_CLOCK = re.compile(
-    r"(?:[t, ]*(\d\d?):?(\d\d)(?::?(\d\d)([.,]\d+)?)?\s*(?:([ap])\.?m\.?)?"
-    r"\s*(z|utc|gmt)?\s*(?:([+-]\d\d?):?(\d\d)?)?)?"
+_LANGUAGES = "en de fr es pt it nl pl cs sk sv da nb fi hu ro tr el ru uk bg id ms th ar he ur"
+_PART = r"(\d{1,4}|[^\W\d_]{3,})(?:st|nd|rd|th|er|º)?"
+_GAP = r"(?: del? | of |[-/., 年月]+|(?<=\d)(?=[a-z])|(?<=[a-z])(?=\d))"
+_DAY = re.compile(
+    rf"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*[.,]* |[^\W\d_]+\.?, )?"
+    rf"(?:(\d{{4}})(\d\d)(\d\d)|{_PART}{_GAP}{_PART}{_GAP}(\d{{1,4}})[.日]?)"
 )
-_FIELDS = {"yy": "%y", "MMM": "%b", "MMMM": "%B", "EEEE": "%A"} | dict(
-    zip(
-        "yMdHhmsSaEXZ",
-        ["%Y", "%m", "%d", "%H", "%I", "%M", "%S", "%f", "%p", "%a", "%z", "%z"],
-        strict=True,
-    )
-)
-_EXCEL_EPOCH = datetime(1899, 12, 30)
-
-_UNIT = r"(?:[A-Z]{0,2}[$€£¥₹₺₩₽₪]|[A-Z]{3}|TL|kr\.?|zł|%|km)"
-_SIGNED = re.compile(rf"(\()?([-+])?({_UNIT})?(\()?([-+])?([\d.,]+)(\))?({_UNIT})?(-)?(\))?")
+_CLOCK = re.compile(r"(\d\d?)[:.h]?(\d\d)(?:[:.]?(\d\d)([.,]\d+)?)?\s*(?:([ap])\.?m\.?)?\s*(.*)")
+_FIELDS = {"yy": "%y", "MMM": "%b", "MMMM": "%B", "EEEE": "%A"} | {
+    letter: f"%{code}" for letter, code in zip("yMdHhmsSaEXZz", "YmdHIMSfpazzZ", strict=True)
+}
+_AMOUNT = re.compile(r"([-+(]*)([^-+()\d.,][^-+()\d]*)?([-+(]*)([\d.,]+)(\)?)([^-()\d]*)([-)]*)")
 _SCIENTIFIC = re.compile(r"([-+]?\d+(?:[.,]\d+)?[eE][-+]?\d+)(%)?")
 _DIGITS = {
     mark: re.compile(
@@ -40,33 +36,61 @@ _DIGITS = {
     )
     for mark, group in (".,", ",.")
 }
+_EPOCH, _SECOND = datetime(1970, 1, 1), timedelta(seconds=1)
+_EXCEL_DAYS = (_EPOCH - datetime(1899, 12, 30)).days
 
 
-def read_time(text: str, date_format: str | None = None) -> tuple[str | None, str | None]:
-    """ISO text, read month first and read day first."""
+@cache
+def _months() -> dict[str, int]:
+    return {
+        name.casefold().rstrip("."): number
+        for language in _LANGUAGES.split()
+        for widths in Locale(language).months.values()
+        for width in ("wide", "abbreviated")
+        for number, name in widths[width].items()
+    } | {"mrz": 3}  # Excel's own short form of März
+
+
+def calendar_day(year: str, month: str, day: str) -> date | None:
+    """The month may be a name. Two-digit years run from 1969 to 2068."""
+    with suppress(ValueError, KeyError):
+        century = 0 if len(year) > 2 else 1900 if int(year) >= 69 else 2000
+        number = int(month) if month.isdigit() else _months()[month.casefold()]
+        return date(century + int(year), number, int(day)) if len(year) > 1 else None
+    return None
+
+
+def read_day(text: str, date_format: str | None = None) -> tuple[float | None, float | None]:
+    """Seconds since 1970 on the local clock, read month first and read day first."""
     if date_format:
-        with suppress(ValueError):
-            return (str(datetime.strptime(text, _strptime_format(date_format))),) * 2
-    text = _WEEKDAY.sub("", text.lower())
+        for pattern in (re.sub(r"('T')?\W*[Hh][^dMy]*$", "", date_format), date_format):
+            with suppress(ValueError, TypeError):  # one with a zone is left to `read_clock`
+                return (
+                    (datetime.strptime(text, _strptime_format(pattern)) - _EPOCH) / _SECOND,
+                ) * 2
     if re.fullmatch(r"[2-7]\d{4}([.,]\d+)?", text):  # a spreadsheet's count of days
-        seconds = round(float(text.replace(",", ".")) * 86_400)
-        return (str(_EXCEL_EPOCH + timedelta(seconds=seconds)),) * 2
-    if re.fullmatch(r"1\d{9}(\d{3})?", text):  # Unix seconds or milliseconds
-        return (str(datetime.fromtimestamp(int(text[:10]), UTC)),) * 2
-    day = _DAY.match(text)
-    clock = day and _CLOCK.fullmatch(text, day.end())
-    if not (day and clock):
+        return (round((float(text.replace(",", ".")) - _EXCEL_DAYS) * 86_400),) * 2
+    if not (match := _DAY.fullmatch(text.casefold())):
         return None, None
-    first, second, third = (part for part in day.groups() if part)
-    if first.isdigit() and len(first) == 4:
-        orders = [(first, second, third)] * 2
+    first, second, third = filter(None, match.groups())
+    if first.isdigit() and (len(first) == 4 or (len(third) < 4 and (date_format or "d")[0] == "y")):
+        days = [calendar_day(first, second, third)] * 2
     else:
-        orders = [(third, first, second), (third, second, first)]
-    month_first, day_first = (_iso_day(*order) for order in orders)
+        days = [calendar_day(third, first, second), calendar_day(third, second, first)]
     if not (first + second).isdigit():  # a month's name is no evidence of the order of numbers
-        month_first = day_first = month_first or day_first
-    time = _iso_clock(*clock.groups())
-    return month_first and month_first + time, day_first and day_first + time
+        days = [days[0] or days[1]] * 2
+    month_first, day_first = ((d - _EPOCH.date()) / _SECOND if d else None for d in days)
+    return month_first, day_first
+
+
+def suggests_year_first(text: str, today: date) -> bool | None:
+    """Whether a date like 24/03/02 is nearest to today with the year first. None for others."""
+    if not (match := re.fullmatch(r"(\d\d)[-/.](\d\d)[-/.](\d\d)", text)):
+        return None
+    a, b, c = match.groups()
+    days = [calendar_day(*order) for order in ((a, b, c), (c, b, a), (c, a, b))]
+    year_first, *others = (abs(today - (day or date.min)) for day in days)
+    return year_first < min(others)
 
 
 @cache
@@ -79,31 +103,68 @@ def _strptime_format(pattern: str) -> str:
     )
 
 
-def _iso_day(year: str, month: str, day: str) -> str | None:
-    try:
-        month_number = int(month) if month.isdigit() else MONTHS.index(month[:3]) + 1
-        return str(date(int(year) + 2000 * (len(year) == 2), month_number, int(day)))
-    except ValueError:
-        return None
-
-
-def _iso_clock(*parts: str | None) -> str:
-    hour, minute, second, fraction, half, utc, offset_hours, offset_minutes = parts
-    if hour is None:
-        return ""
+@lru_cache(200_000)
+def read_clock(text: str, timezone: str) -> tuple[float | None, float | None]:
+    """Seconds since midnight; and the seconds by which its zone is ahead of UTC, if it has one."""
+    if re.fullmatch(r"0[.,]\d{3,}|0[.,]\d", text):  # a spreadsheet's share of a day
+        return round(float(text.replace(",", ".")) * 86_400), None
+    if text.isdigit():  # as a number, it has lost its leading zeros
+        text = text.zfill(4 if len(text) < 5 else 6)
+    if not (match := _CLOCK.fullmatch(text.lower())):
+        return None, None
+    hour, minute, second, fraction, half, zone = match.groups("")
     hours = int(hour) % 12 + 12 * (half == "p") if half else int(hour)
-    zone = f"{int(offset_hours):+03}:{offset_minutes or '00'}" if offset_hours else "Z" * bool(utc)
-    return f" {hours:02}:{minute}:{second or '00'}{(fraction or '').replace(',', '.')}{zone}"
+    seconds = float(f"{second or 0}{fraction.replace(',', '.')}")
+    ahead = _zone_offset(zone, timezone) if zone else None
+    if hours > 23 or int(minute) > 59 or seconds >= 61 or (zone and ahead is None):
+        return None, None
+    return hours * 3600 + int(minute) * 60 + seconds, ahead
 
 
+@cache
+def _zone_offset(text: str, timezone: str) -> float | None:
+    """A name such as CST is looked up in the source's zone, then its continent, then the world."""
+    if text in ("z", "utc", "gmt"):
+        return 0
+    if match := re.match(r"(?:utc|gmt)? ?([-+])(\d\d?):?(\d\d)?(?!\d)", text):
+        return int(f"{match[1]}1") * (int(match[2]) * 3600 + int(match[3] or 0) * 60)
+    for near in (timezone, timezone.partition("/")[0], ""):
+        zones = (ZoneInfo(key) for key in available_timezones() if key.startswith(near))
+        seasons = (datetime(2024, month, 1, tzinfo=zone) for zone in zones for month in (1, 7))
+        if offsets := {day.utcoffset() for day in seasons if day.tzname() == text.upper()}:
+            return None if len(offsets) > 1 else offsets.pop().total_seconds()  # type: ignore[union-attr]
+    return None
+
+
+@cache
+def currency_codes(text: str) -> frozenset[str]:
+    """The ISO codes that a code, a number such as 826, a sign such as Kč, or a name can mean."""
+    text = text.strip(".").casefold()
+    codes = {c.code for c in Currency if text.lstrip("0") in (c.code.lower(), str(c.number))}
+    if not codes:
+        for locale in map(Locale, [*_LANGUAGES.split(), "en_CA", "en_AU", "en_ZA"]):
+            names = [*locale.currency_symbols.items(), *locale.currencies.items()]
+            codes |= {code for code, name in names if name.strip(".").casefold() == text}
+    return frozenset(codes | ({"TRY"} if text == "tl" else set()))
+
+
+def decimals(currency: str | None) -> int:
+    """Its own, by ISO 4217: 3 for KWD and 0 for JPY. Where the currency is unknown, 2."""
+    return next((c.exponent for c in Currency if c.code == currency and c.exponent is not None), 2)
+
+
+@lru_cache(200_000)
 def read_number(kind: str, text: str) -> tuple[float | None, float | None, str | None]:
-    """Read with a decimal point and read with a decimal comma; and its unit."""
+    """Read with a decimal point and read with a decimal comma; and its unit. CR is negative."""
     text = re.sub(r"[\s'\u2019]", "", text).replace("\u2212", "-").replace("\u2013", "-")
+    text, credits = re.subn(r"(?i)^cr(?=\d)|(?<![a-z])cr\.?$", "", text)
+    text = re.sub(r"(?i)^dr(?=\d)|(?<![a-z])dr\.?$|[.,]-$", "", text)
     readings: list[str | None]
     if exact := _SCIENTIFIC.fullmatch(text):
         readings, unit = [exact[1].replace(",", ".")] * 2, exact[2]
-    elif (match := _SIGNED.fullmatch(text)) and text.count("(") == text.count(")"):
-        sign, digits, unit = "-" * ("-" in text or "(" in text), match[6], match[3] or match[8]
+    elif (match := _AMOUNT.fullmatch(text)) and text.count("(") == text.count(")"):
+        sign = "-" if credits or "-" in text or "(" in text else ""
+        digits, unit = match[4], match[2] or match[6] or None
         readings = [
             sign + digits.replace(group, "").replace(mark, ".")
             if _DIGITS[mark].fullmatch(digits)
@@ -112,28 +173,44 @@ def read_number(kind: str, text: str) -> tuple[float | None, float | None, str |
         ]
     else:
         return None, None, None
-    if unit == "%" and kind in ("money", "number"):
+    if unit and not (kind not in ("money", "number") if unit == "%" else is_unit(unit)):
         return None, None, None
     divisor = 100 if unit == "%" and kind == "share" else 1
     point, comma = (float(r) / divisor if r and r.strip("-.") else None for r in readings)
     return point, comma, unit
 
 
+def is_unit(text: str) -> bool:
+    is_sign = len(text) <= 3 and unicodedata.category(text[-1]) == "Sc"
+    return is_sign or text == "km" or bool(currency_codes(text))
+
+
 def plain(number: float) -> str | None:
-    """A float as a person would type it: 742, not 742.0."""
+    """A float as a person would type it: 742, not 742.0. Past 15 digits, it shows its rounding."""
+    if abs(number) >= 1e15:
+        return f"{number:E}"
     return None if number != number else str(int(number)) if number.is_integer() else repr(number)
+
+
+def read_id(text: str) -> str:
+    """Without what editors and spreadsheets add: odd spaces, 'text marks, ="formulas" and .0."""
+    text = re.sub("[\u200b\u200e\u200f\u2060\ufeff]", "", unicodedata.normalize("NFC", text))
+    text = re.sub("[\u00a0\u2007\u202f]", " ", text).strip()
+    # The apostrophe of a Dutch name such as 't Hoekje is no text mark.
+    marked = re.fullmatch(r"""="(.*)"|'(?![tTsSnN][ -])(.+?)'?|(\d{1,15})\.0""", text)
+    return "".join(marked.groups("")).strip() if marked else text
 
 
 def read_choice(kind: str, text: str) -> str | None:
     """Our word for the text or, for a kind that allows several, our words joined by commas."""
     known = {spelt: word for word in CHOICES[kind] for spelt in (word, *SPELLINGS.get(word, ()))}
-    typed = re.split(r"\s*(?:[,;|/+]|\bor\b|\band\b)\s*", re.sub("['\u2019]", "", text.lower()))
+    typed = re.split(r"\s*(?:[,;|/+]|\bor\b|\band\b)\s*", re.sub("['\u2019.]", "", text.lower()))
     words = [known.get(re.sub("[ -]+", "_", word), "") for word in typed]
     return ",".join(words) if all(words) and (kind in SEVERAL or len(words) == 1) else None
 
 
 def _mcc(text: str) -> str | None:
-    code = re.match(r"(\d{1,4})(?:[.,]0+)?(?:$| )", text)
+    code = re.match(r"(\d{1,4})(?:[.,]0+)?(?:$| )", read_id(text))
     return code and code[1].zfill(4)
 
 
@@ -155,5 +232,5 @@ READERS: dict[str, Callable[[str], object]] = {
     "mcc": _mcc,
     "flag": _flag,
     "degrees": _degrees,
-    "postal_code": lambda text: text.replace(" ", "").upper(),
+    "postal_code": lambda text: "".join(read_id(text).split()).upper(),
 }

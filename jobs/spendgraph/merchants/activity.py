@@ -7,7 +7,7 @@ from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
 from spendgraph import mcc
-from spendgraph.frames import cents, money
+from spendgraph.frames import cents, revenue
 from spendgraph.merchants.identity import identities, tally
 from spendgraph.merchants.visits import customer_hash
 from spendgraph.settings import MerchantSettings
@@ -29,7 +29,7 @@ def eligible_merchants(
     monthly = tally(
         aged,
         [*KEY, "month_ago"],
-        F.sum(cents()).alias("net"),
+        revenue().alias("net"),
         F.sum(F.greatest(cents(), F.lit(0))).alias("sales"),
         F.max(cents()).alias("largest"),
     ).cache()
@@ -86,7 +86,7 @@ def _trade(monthly: DataFrame) -> DataFrame:
         return F.zeroifnull(F.sum(F.when(month == ago, F.col(column)))).cast("double")
 
     return monthly.groupBy(*KEY).agg(
-        money(F.sum(F.when(month < PERIOD_MONTHS, F.col("net")))).alias("revenue"),
+        F.sum(F.when(month < PERIOD_MONTHS, F.col("net"))).cast("decimal(18,3)").alias("revenue"),
         (F.max(F.when(month < PERIOD_MONTHS, F.col("largest"))) / 100).alias("largest"),
         *((of_month("sales", ago) / 100).alias(f"sales_{ago}") for ago in ages),
         *(of_month("rows", ago).alias(f"purchases_{ago}") for ago in ages),

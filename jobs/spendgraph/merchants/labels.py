@@ -3,7 +3,7 @@
 from pyspark.sql import DataFrame, Window
 from pyspark.sql import functions as F
 
-from spendgraph.frames import Blocks, cents, money
+from spendgraph.frames import Blocks, cents, revenue
 from spendgraph.merchants.activity import KEY
 from spendgraph.merchants.visits import custom, customer_hash
 
@@ -17,7 +17,7 @@ def performance_labels(before: DataFrame, after: DataFrame) -> DataFrame:
     """
     is_sale, number = F.col("amount") > 0, F.xxhash64(*KEY).alias("id")
     totals = after.groupBy(number).agg(
-        money(F.sum(cents())).alias("next_revenue"), F.count_if(is_sale).alias("next_purchases")
+        revenue().alias("next_revenue"), F.count_if(is_sale).alias("next_purchases")
     )
     sales = after.where(is_sale).select(customer_hash(), number, cents())
     buyers = custom(Blocks.by("customer", sales=sales))

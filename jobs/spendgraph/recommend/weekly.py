@@ -10,7 +10,7 @@ from pyspark.sql import functions as F
 
 from spendgraph import tables
 from spendgraph.customers.catalogue import catalogue
-from spendgraph.customers.consent import consenting, marketable, sampled
+from spendgraph.customers.consent import consenting, marketable, sampled, sensitive_merchants
 from spendgraph.frames import Blocks, local_frame, to_pandas, together
 from spendgraph.merchants.identity import located
 from spendgraph.metrics import METRICS
@@ -30,7 +30,9 @@ def marketing_view(
 ) -> tuple[DataFrame, pd.DataFrame, DataFrame]:
     """The sales, merchants and customers that a recommender may see."""
     sales = marketable(purchases, customers, merchants, marketing)
-    shops = catalogue(sales, merchants, postal_codes, marketing)
+    shops = catalogue(
+        sales, merchants, postal_codes, sensitive_merchants(purchases, merchants, marketing)
+    )
     people = located(consenting(customers, customers, marketing), postal_codes).select(*_TRAITS)
     return sales.select("customer_id", "merchant_id", "date"), shops, people
 

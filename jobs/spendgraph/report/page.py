@@ -89,7 +89,11 @@ def _jobs(published: Published) -> list[Row]:
 def _sources(published: Published) -> list[Row]:
     """Rows and amounts by outcome, over every file of each source; the largest first."""
     files = published.read(tables.DELIVERIES).assign(files=1)
-    totals = files.drop(columns="file").groupby("source", as_index=False).sum(min_count=1)
+    totals = (
+        files.drop(columns=["file", "digest", "withdrawn"], errors="ignore")
+        .groupby("source", as_index=False)
+        .sum(min_count=1)
+    )
     return _rows(totals.sort_values("rows", ascending=False, kind="stable"))
 
 

@@ -6,7 +6,7 @@ from textwrap import fill
 
 from spendgraph import tables
 from spendgraph.cadence import describe_dates
-from spendgraph.runtime.ledger import Ledger
+from spendgraph.runtime.ledger import Ledger, by_outcome
 from spendgraph.runtime.reader import Published
 
 
@@ -25,6 +25,8 @@ def status(published: Published) -> Iterator[str]:
     yield from _reconciliation(ledger)
     for job, failure in ledger.failures.items():
         yield f"FAILED: {job} for {failure.as_of}, at {failure.at:%F %R} UTC. {failure.message}"
+    for day, figures in ledger.short_days.items():
+        yield f"MISSING: {figures} Deliver them, or: spendgraph run --date {day} --accept-feed"
     if ledger.backfill:
         yield "A backfill is unfinished. The same command resumes it."
     if ledger.stale:
@@ -45,7 +47,7 @@ def _reconciliation(ledger: Ledger) -> Iterator[str]:
     if state := ledger.sources.get("transactions"):
         rows: Counter[str] = Counter()
         for delivery in state.deliveries.values():
-            rows.update(delivery.rows)
+            rows.update(by_outcome(delivery.rows))
         net = sum(delivery.amounts.get("accepted", 0) for delivery in state.deliveries.values())
         parts = " + ".join(f"{rows[outcome]:,} {outcome}" for outcome in tables.OUTCOMES)
         yield f"Transactions: {rows.total():,} rows = {parts}; accepted amount {net:,.2f}"

@@ -7,16 +7,18 @@ a later tick.
 import hashlib
 import json
 from collections import Counter
+from collections.abc import Mapping
 from datetime import date, datetime
 from decimal import Decimal
-from typing import Self
+from typing import Any, Self
 
 from pydantic import BaseModel
 
 from spendgraph.cadence import LONG_AGO
 from spendgraph.errors import UserError
+from spendgraph.tables import OUTCOMES, SOURCES
 
-FORMAT = 1
+FORMAT = 2
 FOLDER = "_spendgraph/ledger"
 
 
@@ -24,28 +26,58 @@ def fingerprint(*things: object) -> str:
     return hashlib.sha256(repr(things).encode()).hexdigest()[:16]
 
 
+def by_outcome(tally: Mapping[str, Any]) -> dict[str, Any]:
+    """Rows or amounts under the four outcomes. The ledger keeps some kinds of them apart."""
+    kinds = {"duplicate": ("repeat",), "excluded": ("reversal", "reversed")}
+    return {o: sum(tally.get(kind, 0) for kind in (o, *kinds.get(o, ()))) for o in OUTCOMES}
+
+
 class Delivery(BaseModel):
-    """One file of a source, or one day of a table source."""
+    """One file of a source, under any of its names; or one day of a table source."""
 
     name: str
+    location: str = ""
+    """Where it was last seen, relative to the warehouse, so that the two can move together."""
+    displaced: bool = False
+    """Another delivery has been at that location since."""
     size: int = 0
     modified_ms: int = 0
+    delivered_ms: int = 0
     digest: str = ""
+    digests: list[str] = []
+    """Of every form and version in which it has come."""
     settings: str = ""
     copy_of: str | None = None
+    follows: str | None = None
+    """In a rolling source, the file's last version."""
+    withdrawn: bool = False
     rows: dict[str, int] = {}
     amounts: dict[str, Decimal] = {}
+    negatives: int = 0
     days: dict[date, int] = {}
+    """Accepted rows."""
+    held: dict[date, int] = {}
+    """Rows of any outcome."""
+    kept: set[date] = set()
+    """Days that only its earlier versions held."""
 
 
 class SourceState(BaseModel):
     deliveries: dict[str, Delivery] = {}
-    """By location, relative to the warehouse, so that the two can move together."""
+    """By name."""
     day_first: bool | None = None
     decimal_comma: bool | None = None
     currency: str | None = None
     has_mcc: bool = False
+    columns: set[str] = set()
+    """The optional columns that must go on coming."""
     read_to: date | None = None
+
+    def by_location(self) -> dict[str, Delivery]:
+        return {d.location: d for d in self.deliveries.values() if not d.displaced}
+
+    def total(self, outcome: str) -> int:
+        return sum(by_outcome(delivery.rows)[outcome] for delivery in self.deliveries.values())
 
     def rows_by_day(self) -> Counter[date]:
         days: Counter[date] = Counter()
@@ -69,10 +101,17 @@ class Failure(BaseModel):
 
 class Ledger(BaseModel):
     format: int = FORMAT
+    upgrading: bool = False
     tick: int = 0
     sources: dict[str, SourceState] = {}
     versions: dict[str, int] = {}
     """The Delta version of each table."""
+    unfinished: list[str] = []
+    """Tables in a transaction. If this is read back, they return to the versions above."""
+    decimals: int | None = None
+    """Of money."""
+    appends: dict[date, int] = {}
+    """Writes to each month of purchases since it was last compacted."""
     changed: dict[str, dict[date, int]] = {}
     """When each date of each table last changed. An undated table has the one LONG_AGO."""
     builds: dict[str, dict[date, Build]] = {}
@@ -85,6 +124,8 @@ class Ledger(BaseModel):
     sealed: dict[str, date] = {}
     """The newest published as_of of each record table."""
     accepted_feeds: set[date] = set()
+    short_days: dict[date, str] = {}
+    """Days that failed their feed check, and have been neither filled nor accepted."""
     backfill: tuple[str, int] | None = None
     """An unfinished backfill, and the tick at which it began."""
     upkept: date | None = None
@@ -100,7 +141,25 @@ class Ledger(BaseModel):
                 f"This warehouse has format {state['format']}, and this spendgraph reads up to "
                 f"{FORMAT}. Upgrade spendgraph; nothing was changed."
             )
+        if state["format"] == 1:  # commands/upgrade.py does the rest, before the first write
+            state |= {"format": FORMAT, "upgrading": True, "decimals": 2}
+            # A run that was killed may have committed rows that its ledger never heard of.
+            state["unfinished"] = [
+                "redelivered",
+                *(t.name for t in SOURCES.values() if t.partition),
+            ]
+            for source in state["sources"].values():
+                source["deliveries"] = {
+                    old["name"]: old
+                    | {"location": location, "digests": [old["digest"]], "held": old["days"]}
+                    | {"delivered_ms": old["modified_ms"]}
+                    for location, old in source["deliveries"].items()
+                }
         return cls(**state)
+
+    def dump(self) -> bytes:
+        state = self.model_dump(mode="json", exclude_defaults=True)
+        return json.dumps(state | {"format": self.format}, separators=(",", ":")).encode()
 
     def touch(self, table: str, days: list[date]) -> None:
         self.tick += 1

@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from datetime import date
 
+from spendgraph import tables
 from spendgraph.cadence import DAY, LONG_AGO, days_between, month_end
-from spendgraph.declare import Job, Read, Window
+from spendgraph.declare import Job, Read, Table, Window
 from spendgraph.errors import UserError
-from spendgraph.ingest.sources import SOURCES
 from spendgraph.runtime.ledger import Build, Ledger, fingerprint
 from spendgraph.settings import Settings
 
@@ -18,7 +18,7 @@ _NEEDS = {"consent": '[sources.customers] or marketing.consent = "assume"'}
 class Plan:
     def __init__(self, jobs: list[Job], settings: Settings, ledger: Ledger) -> None:
         self.ledger = ledger
-        self.absent = {c.table for name, c in SOURCES.items() if name not in settings.sources}
+        self._sources = set(settings.sources)
         present = {*settings.sources, *["consent"] * settings.has_consent}
         self.skipped = {
             job: f"It needs {' and '.join(lacks)}."
@@ -27,6 +27,12 @@ class Plan:
         }
         self.jobs = [job for job in jobs if job not in self.skipped]
         self.producers = {table: job for job in self.jobs for table in job.writes}
+
+    @property
+    def absent(self) -> set[Table]:
+        """Sources that aren't configured. Refusals and sensitive merchants stand even so."""
+        known = self._sources | ({"customers", "merchants"} & self.ledger.versions.keys())
+        return {table for name, table in tables.SOURCES.items() if name not in known}
 
     def named(self, names: Iterable[str]) -> list[Job]:
         """Jobs by their own names, or by those of the tables that they write."""
@@ -39,7 +45,8 @@ class Plan:
 
     def settings_hash(self, job: Job) -> str:
         inputs = sorted(name for name, read in job.reads.items() if read.table not in self.absent)
-        return fingerprint(job.function.keywords, inputs, [table.ddl() for table in job.writes])
+        schemas = [table.ddl().replace(tables.MONEY, "decimal(18,2)") for table in job.writes]
+        return fingerprint(job.function.keywords, inputs, schemas)
 
     def build(self, job: Job, as_of: date) -> Build | None:
         return self.ledger.builds.get(job.name, {}).get(as_of)

@@ -7,7 +7,7 @@ from pyspark.sql import functions as F
 from spendgraph import tables
 from spendgraph.cadence import LONG_AGO
 from spendgraph.customers.consent import consenting
-from spendgraph.frames import local_frame
+from spendgraph.frames import arrow_table
 from spendgraph.runtime.runner import Runner
 from spendgraph.runtime.warehouse import among
 
@@ -31,7 +31,7 @@ def publish(runner: Runner, nights: list[date], *, seal: bool) -> None:
             for night in nights
             for table, as_of in _contents(runner, night, sealed_only=True).items()
         ]
-        frame = local_frame(warehouse.spark, rows, tables.PUBLISHED.ddl()).coalesce(1)
+        frame = arrow_table(rows, tables.PUBLISHED.ddl())
         warehouse.write(tables.PUBLISHED, frame, replacing=among("as_of", nights))
         ledger.published.update(nights)
         warehouse.save()

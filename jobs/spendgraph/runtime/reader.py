@@ -72,9 +72,11 @@ class Published:
         if not self._remote:
             wanted = reduce(and_, (pc.field(n).isin(v) for n, v in among.items()), pc.scalar(True))
             files = DeltaTable(path, version).to_pyarrow_dataset()
-            return files.to_table(columns, wanted).to_pandas()
+            stored = [name for name in columns or files.schema.names if name in files.schema.names]
+            return files.to_table(stored, wanted).to_pandas().reindex(columns=columns or stored)
         options = {} if version is None else {"versionAsOf": str(version)}
         rows = self._remote.spark.read.format("delta").options(**options).load(path)
         for name, values in among.items():
             rows = rows.where(rows[name].isin(values))
-        return rows.select(columns or "*").toArrow().to_pandas()
+        stored = [name for name in columns or rows.columns if name in rows.columns]
+        return rows.select(stored).toArrow().to_pandas().reindex(columns=columns or stored)

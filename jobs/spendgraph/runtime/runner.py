@@ -15,7 +15,7 @@ from spendgraph import __version__, tables
 from spendgraph.cadence import LONG_AGO
 from spendgraph.declare import Job, Read, Table
 from spendgraph.errors import plain_cause
-from spendgraph.frames import local_frame, no_rows, side_by_side
+from spendgraph.frames import arrow_table, no_rows, side_by_side
 from spendgraph.runtime.checks import check
 from spendgraph.runtime.ledger import Build, Failure
 from spendgraph.runtime.plan import Plan
@@ -167,6 +167,6 @@ class Runner:
 
     def write_log(self) -> None:
         if self._runs:
-            rows = local_frame(self.warehouse.spark, self._runs, tables.RUNS.ddl())
-            self.warehouse.write(tables.RUNS, rows.coalesce(1), replacing=None)
+            rows = arrow_table(self._runs, tables.RUNS.ddl())
+            self.warehouse.write(tables.RUNS, rows, replacing=None)
             self._runs = []

@@ -15,6 +15,10 @@ from spendgraph.errors import UserError
 from spendgraph.runtime import jars
 from spendgraph.settings import Settings, is_uri
 
+TABLE_PROPERTIES = {
+    # File statistics would keep customer ids in the log after an erasure.
+    "delta.dataSkippingNumIndexedCols": "0",
+}
 DEFAULTS = {
     "spark.sql.extensions": "io.delta.sql.DeltaSparkSessionExtension",
     "spark.sql.catalog.spark_catalog": "org.apache.spark.sql.delta.catalog.DeltaCatalog",
@@ -40,9 +44,12 @@ DEFAULTS = {
     "spark.sql.autoBroadcastJoinThreshold": "32m",
     "spark.sql.inMemoryColumnarStorage.compressed": "false",
     "spark.sql.codegen.aggregate.fastHashMap.capacityBit": "20",  # a million groups, not 65,536
-    # File statistics would keep customer ids in the log after an erasure.
-    "spark.databricks.delta.properties.defaults.dataSkippingNumIndexedCols": "0",
+    **{
+        name.replace("delta.", "spark.databricks.delta.properties.defaults."): value
+        for name, value in TABLE_PROPERTIES.items()
+    },
     "spark.databricks.delta.retentionDurationCheck.enabled": "false",
+    "spark.databricks.delta.vacuum.enforceTimeTravelWithinDeletedFileRetentionDuration": "false",
     "spark.databricks.delta.writeChecksumFile.enabled": "false",
     "spark.databricks.delta.snapshotPartitions": "1",
     "spark.databricks.delta.delta.log.cacheSize": "64",  # each table that it keeps holds megabytes
@@ -54,6 +61,9 @@ DEFAULTS = {
     "spark.sql.constraintPropagation.enabled": "false",
     "spark.sql.ui.explainMode": "simple",
     "spark.executorEnv.OPENBLAS_NUM_THREADS": "1",
+    # Python's workers keep the memory that they free, rather than ask for it again for each batch.
+    "spark.executorEnv.MALLOC_MMAP_THRESHOLD_": str(2**25),
+    "spark.executorEnv.MALLOC_TRIM_THRESHOLD_": str(2**28),
     "spark.executorEnv.OMP_NUM_THREADS": "1",
 }
 LOCAL = {

@@ -1,11 +1,16 @@
 """A folder of Delta tables, and its ledger."""
 
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from datetime import date
 from functools import reduce
+from pathlib import Path
+from typing import Any
 from uuid import uuid4
 
+import deltalake
+import pyarrow as pa
 from delta.tables import DeltaTable
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
@@ -13,26 +18,27 @@ from pyspark.sql import functions as F
 from spendgraph import tables
 from spendgraph.declare import Table, Window
 from spendgraph.errors import UserError
-from spendgraph.frames import local_frame, no_rows, side_by_side
+from spendgraph.frames import (
+    Rows,
+    arrow_schema,
+    as_frame,
+    fitted,
+    local_frame,
+    no_rows,
+    side_by_side,
+)
 from spendgraph.runtime import ledger, session
 from spendgraph.runtime.files import Files, qualified
 from spendgraph.runtime.lease import Lease
 from spendgraph.settings import Settings, escape_pattern
 
+_PLAIN_FOLDER = re.compile(r"/[\w./-]+", re.ASCII)
+"""deltalake reaches none of Hadoop's file systems, and fails on a path with a bracket."""
+
 
 def among(column: str, days: Iterable[date]) -> str:
     listed = ", ".join(f"DATE '{day}'" for day in sorted(days))
     return f"{column} IN ({listed})" if listed else "false"
-
-
-def conform(frame: DataFrame, table: Table) -> DataFrame:
-    """The table's columns, in its order and types, with their comments."""
-    return frame.select(
-        *(
-            F.col(name).cast(column.type).alias(name, metadata={"comment": column.comment})
-            for name, column in table.fields.items()
-        )
-    )
 
 
 class Warehouse:
@@ -59,7 +65,37 @@ class Warehouse:
             for name in list(self.ledger.versions):
                 if not self.files.exists(self.path(f"{name}/_delta_log")):
                     self._lost(tables.ALL[name])
+            self.roll_back()
             yield
+
+    @contextmanager
+    def transaction(self, written: Iterable[Table]) -> Iterator[None]:
+        """Commits to these tables, and changes to the ledger, that stand or fall together.
+
+        If the block doesn't finish, the next writer undoes the commits.
+        """
+        self.ledger.unfinished = [table.name for table in written]
+        self.save()
+        yield
+        self.ledger.unfinished = []
+        self.save()
+
+    def roll_back(self) -> None:
+        for name in self.ledger.unfinished:
+            if name not in self.ledger.versions:
+                self.files.delete(self.path(name), recursive=True)
+                self.spark._jvm.org.apache.spark.sql.delta.DeltaLog.clearCache()  # type: ignore[union-attr]
+            elif self.changed_since(name, self.ledger.versions[name]):
+                self.delta(name).restoreToVersion(self.ledger.versions[name])
+                self.note_version(tables.ALL[name])
+        if self.ledger.unfinished:
+            self.ledger.unfinished = []
+            self.save()
+
+    def changed_since(self, name: str, version: int) -> bool:
+        """Whether any later commit has changed the table's rows."""
+        later = self.delta(name).history(100).where(F.col("version") > version)
+        return not later.where(F.col("operation").isin("WRITE", "RESTORE")).isEmpty()
 
     def _lost(self, table: Table) -> None:
         if table.record or not table.cadence:
@@ -74,7 +110,7 @@ class Warehouse:
         self._lease.check()
         number = int(self._saved[-1][-15:-5]) + 1 if self._saved else 0
         self._saved.append(self.path(f"{ledger.FOLDER}/{number:010}.json"))
-        self.files.write_new(self._saved[-1], self.ledger.model_dump_json().encode())
+        self.files.write_new(self._saved[-1], self.ledger.dump())
         while len(self._saved) > 3:  # a reader may still be opening the one before
             self.files.delete(self._saved.pop(0))
 
@@ -105,7 +141,10 @@ class Warehouse:
     def read(self, table: Table) -> DataFrame:
         """The whole table; with no rows, if it was never written."""
         if table.name in self.ledger.versions:
-            return self.spark.read.format("delta").load(self.path(table.name))
+            rows = self.spark.read.format("delta").load(self.path(table.name))
+            added = table.fields.keys() - rows.columns  # since it was last written
+            blanks = {name: F.lit(None).cast(table.fields[name].type) for name in added}
+            return rows.withColumns(blanks).select(*table.fields) if added else rows
         return no_rows(self.spark, table)
 
     def cut(self, table: Table, windows: list[Window], tag: bool) -> DataFrame:
@@ -130,16 +169,40 @@ class Warehouse:
             .drop(*spans.columns)
         )
 
-    def write(self, table: Table, rows: DataFrame, *, replacing: str | None) -> None:
+    def write(self, table: Table, rows: Rows, *, replacing: str | None) -> None:
         """One commit, which replaces the rows that meet a SQL condition, or with None appends."""
         assert self._lease, "writing needs the lease"
         self._lease.check()
-        writer = conform(rows, table).write.format("delta").option("mergeSchema", "true")
+        money = f"decimal(18,{max(self.ledger.decimals or 0, 2)})"
+        types = {name: c.type.replace(tables.MONEY, money) for name, c in table.fields.items()}
+        mode: Any = "append" if replacing is None else "overwrite"
+        condition = None if replacing == "true" else replacing
+        if isinstance(rows, pa.Table) and _PLAIN_FOLDER.fullmatch(self.settings.warehouse):
+            # A commit takes Spark a second or more, and deltalake a hundredth of that.
+            schema = arrow_schema(", ".join(map(" ".join, types.items())))
+            fields = (f.with_metadata({"comment": table.fields[f.name].comment}) for f in schema)
+            deltalake.write_deltalake(
+                folder := Path(self.settings.warehouse, table.name),
+                fitted(rows, pa.schema(fields)),
+                partition_by=table.partition,
+                mode=mode,
+                predicate=condition,
+                schema_mode="merge",
+                configuration=session.TABLE_PROPERTIES,
+            )
+            self.ledger.versions[table.name] = deltalake.DeltaTable(folder).version()
+            return
+        columns = (
+            F.col(name).cast(kind).alias(name, metadata={"comment": table.fields[name].comment})
+            for name, kind in types.items()
+        )
+        frame = as_frame(self.spark, rows).coalesce(1) if isinstance(rows, pa.Table) else rows
+        writer = frame.select(*columns).write.format("delta").option("mergeSchema", "true")
         if table.partition:
             writer = writer.partitionBy(table.partition)
-        if replacing not in (None, "true"):
-            writer = writer.option("replaceWhere", replacing)
-        writer.mode("append" if replacing is None else "overwrite").save(self.path(table.name))
+        if condition:
+            writer = writer.option("replaceWhere", condition)
+        writer.mode(mode).save(self.path(table.name))
         self.note_version(table)
 
     def delta(self, name: str) -> DeltaTable:

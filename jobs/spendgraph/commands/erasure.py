@@ -1,0 +1,78 @@
+"""Removing customers for good."""
+
+import logging
+import secrets
+from collections.abc import Iterator
+from datetime import date
+from functools import partial
+
+import pyarrow as pa
+from pyspark.sql import functions as F
+
+from spendgraph import tables
+from spendgraph.commands.night import writing
+from spendgraph.declare import Job
+from spendgraph.errors import UserError
+from spendgraph.frames import local_frame
+from spendgraph.ingest.erased import Erasures, keyed_hash, read_key
+from spendgraph.ingest.spellings import read_id
+from spendgraph.runtime.publish import publish
+from spendgraph.runtime.warehouse import Warehouse, among
+
+log = logging.getLogger(__name__)
+
+
+def erase(warehouse: Warehouse, jobs: list[Job], customer_ids: list[str]) -> None:
+    """Money rows keep their amounts under a token; every other row goes, and so do old files.
+
+    Partitions are rewritten, since DELETE would put its condition, and so the id, in Delta's log.
+    """
+    with writing(warehouse, jobs) as runner:
+        ledger = runner.ledger
+        if not ledger.versions:
+            raise UserError(f"There is no warehouse at {warehouse.settings.warehouse}.")
+        key = read_key(warehouse.settings, ledger)
+        ledger.key_check = keyed_hash(key, "")
+        customer_ids = sorted({form for typed in customer_ids for form in (typed, read_id(typed))})
+        for customer_id in customer_ids:
+            token = tables.TOKEN_PREFIX + secrets.token_hex(12)
+            ledger.erased.setdefault(keyed_hash(key, customer_id), token)
+        warehouse.save()
+
+        erasures = Erasures(key, ledger.erased)
+        named = local_frame(warehouse.spark, zip(customer_ids), "customer_id string")
+
+        # A run that was killed may have left a table that the ledger never heard of.
+        holding = [
+            table
+            for table in tables.ALL.values()
+            if "customer_id" in table.columns
+            and warehouse.files.exists(warehouse.path(f"{table.name}/_delta_log"))
+        ]
+        with runner.logged("erase", [max(ledger.published, default=date.today())]) as runs:
+            (run,) = runs.values()
+            for table in holding:
+                warehouse.note_version(table)
+                rows = warehouse.read(table)
+                theirs = rows.join(F.broadcast(named), "customer_id", how="semi")
+                if found := theirs.groupBy(table.partition or F.lit(True)).count().collect():
+                    where = (
+                        among(table.partition, [p for p, _ in found]) if table.partition else "true"
+                    )
+                    kept = rows.where(where).mapInArrow(
+                        partial(_hide, erasures, table.money), rows.schema
+                    )
+                    warehouse.write(table, kept, replacing=where)
+                    warehouse.save()
+                    run["row_counts"][table.name] = sum(count for _, count in found)
+            if not run["row_counts"]:
+                log.warning("No table holds that customer_id. It is kept out from now on.")
+        publish(runner, sorted(ledger.published), seal=False)
+        warehouse.vacuum([table.name for table in holding], days=0)
+
+
+def _hide(
+    erasures: Erasures, keep: bool, batches: Iterator[pa.RecordBatch]
+) -> Iterator[pa.RecordBatch]:
+    for batch in batches:
+        yield from erasures.hide(pa.Table.from_batches([batch]), keep=keep).to_batches()

@@ -1,0 +1,213 @@
+"""The two ways to write a warehouse: a run, and a backfill."""
+
+import logging
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import date
+
+from spendgraph import tables
+from spendgraph.cadence import DAY, days_between
+from spendgraph.commands.upgrade import upgrade
+from spendgraph.declare import Job
+from spendgraph.errors import UserError
+from spendgraph.ingest import validate
+from spendgraph.ingest.commit import commit
+from spendgraph.ingest.stage import stage_all
+from spendgraph.ingest.withdraw import stage_withdrawal
+from spendgraph.runtime import upkeep
+from spendgraph.runtime.ledger import by_outcome, fingerprint
+from spendgraph.runtime.publish import publish
+from spendgraph.runtime.runner import Runner
+from spendgraph.runtime.warehouse import Warehouse
+
+log = logging.getLogger(__name__)
+
+STEPS = ("ingest", "publish", "upkeep")
+"""What `run` can be asked for besides the declared jobs."""
+
+
+@contextmanager
+def writing(warehouse: Warehouse, jobs: list[Job]) -> Iterator[Runner]:
+    """Hold the lease, and append to `runs` at the end."""
+    with warehouse.writing():
+        upgrade(warehouse)
+        runner = Runner(warehouse, jobs)
+        try:
+            yield runner
+        except Exception:
+            if warehouse.ledger.versions:  # a first run that was refused leaves nothing behind
+                with suppress(Exception):  # the first error is the one to show
+                    runner.write_log()
+            raise
+        runner.write_log()
+        warehouse.ledger.stale = runner.plan.stale_dates()
+        warehouse.save()
+
+
+def run(
+    warehouse: Warehouse,
+    jobs: list[Job],
+    night: date,
+    names: list[str],
+    *,
+    accept_feed: bool = False,
+    reissue: bool = False,
+) -> None:
+    """Bring the named jobs up to `night`; with no names, bring up everything and publish it."""
+    with writing(warehouse, jobs) as runner:
+        plan, ledger = runner.plan, runner.ledger
+        whole = not names or "publish" in names
+        named = plan.named([name for name in names if name not in STEPS])
+        if reissue and night != ledger.last_run:
+            raise UserError(f"--reissue redoes only the newest published night, not {night}.")
+        _ingest(runner, night, night, [night] if whole or named else [], accept_feed)
+        chosen = jobs if whole else named
+        _report_skipped(runner, chosen, night)
+        if reissue:
+            _unseal_offers(runner, night)
+        wanted = {job: {job.cadence.as_of(night)} for job in chosen if job in plan.jobs}
+        _build_for(runner, wanted, night, named)
+        if whole:
+            publish(runner, [night], seal=True)
+        if whole or "upkeep" in names:
+            upkeep.upkeep(runner, night, now="upkeep" in names)
+
+
+def prepare(runner: Runner, job: Job, night: date) -> None:
+    """Ingest, and build whatever the job reads that is missing."""
+    _ingest(runner, night, night, [], accept_feed=False)
+    needed = runner.plan.inputs({job: {job.cadence.as_of(night)}}, models=True)
+    for other in runner.plan.jobs[: runner.plan.jobs.index(job)]:
+        runner.build(
+            other,
+            [d for d in sorted(needed[other]) if runner.plan.missing(other, d)],
+            tolerant=True,
+        )
+
+
+def _build_for(runner: Runner, wanted: dict[Job, set[date]], night: date, named: list[Job]) -> None:
+    """Build what is missing. Tonight's tables, and what they learn from, also follow new rows."""
+    plan = runner.plan
+    for job in [job for job in wanted if job.record]:
+        if not plan.may_record(job, as_of := job.cadence.as_of(night), night):
+            del wanted[job]
+            if as_of == night:
+                advice = " --reissue redoes the newest night." * (tables.OFFERS in job.writes)
+                message = f"Records are written once, and never for a past night.{advice}"
+                log.info("%s %s is left as it is. %s", job.name, as_of, message)
+                runner.note(job.name, as_of, "skipped", message)
+    current = {job: dates for job, dates in wanted.items() if night in dates or job in named}
+    needed, fresh = plan.inputs(wanted, models=True), plan.inputs(current, models=False)
+    for job in plan.jobs:
+        newest = job.cadence.as_of(night)
+        due = [
+            as_of
+            for as_of in sorted(needed[job])
+            if plan.missing(job, as_of)
+            or (as_of in fresh[job] and plan.stale(job, as_of, undated=as_of == newest))
+        ]
+        runner.build(job, due, tolerant=job not in named)
+
+
+def backfill(
+    warehouse: Warehouse,
+    jobs: list[Job],
+    first: date,
+    last: date,
+    names: list[str],
+    *,
+    accept_feed: bool = False,
+) -> None:
+    """Rebuild these dates and what depends on them. Run again after a failure, it resumes."""
+    with writing(warehouse, jobs) as runner:
+        plan, ledger = runner.plan, runner.ledger
+        named, nights = plan.named(names), days_between(first, last)
+        _ingest(runner, first, last, [n for n in nights if n not in ledger.published], accept_feed)
+        _report_skipped(runner, named or jobs, last)
+        request = fingerprint(first, last, names)
+        if ledger.backfill and ledger.backfill[0] == request:
+            log.info("Resuming this backfill where it stopped.")
+        else:
+            ledger.backfill = request, ledger.tick
+            warehouse.save()
+        for job, dates in plan.backfill(named or plan.jobs, first, last, ledger.backfill[1]):
+            runner.build(job, dates, tolerant=False)
+        ledger.backfill = None
+        restated = {night for night in ledger.published if night >= first}
+        publish(runner, sorted(restated if named else {*restated, *nights}), seal=False)
+
+
+def withdraw(warehouse: Warehouse, jobs: list[Job], file: str) -> None:
+    with writing(warehouse, jobs) as runner:
+        ready = stage_withdrawal(warehouse, file)
+        with runner.logged("withdraw", [max(runner.ledger.published, default=date.today())]):
+            commit(warehouse, [ready])
+            log.info("Withdrew %s, and removed its rows.", file)
+
+
+def _ingest(runner: Runner, first: date, last: date, nights: list[date], accept_feed: bool) -> None:
+    """Bring in what is new, if it looks right and these nights' transactions have come."""
+    warehouse, ledger = runner.warehouse, runner.ledger
+    with runner.logged("ingest", [last]) as runs:
+        ready = stage_all(warehouse, first, last)
+        staged = [source.staged for source in ready.values()]
+        daily, feed = staged[0].state.rows_by_day(), warehouse.settings.feed
+        for stop in (stop for source in staged for stop in source.stops):
+            _stop_or_pass(stop, accept_feed)
+        _check_days(runner, daily, nights, accept_feed)
+        for problem in (problem for source in staged for problem in source.problems):
+            log.warning("%s Left out: see the quarantine table.", problem)
+        commit(warehouse, list(ready.values()))
+        # Nights that nobody ran are checked too, so that a hole in the history is seen.
+        skipped = (
+            days_between(ledger.last_run + DAY, last - DAY) if nights and ledger.published else []
+        )
+        unfilled = {*ledger.short_days, *skipped[-366:]} - ledger.accepted_feeds
+        shorts = {day: validate.short_day(daily, day, feed) for day in sorted(unfilled)}
+        ledger.short_days = {day: figures for day, figures in shorts.items() if figures}
+        if staged[0].counts:
+            counts = by_outcome(staged[0].counts)
+            runs[last] |= {
+                "rows": counts["accepted"],
+                "row_counts": {"read": sum(counts.values())} | counts,
+            }
+    ledger.failures.pop("feed_check", None)
+
+
+def _check_days(
+    runner: Runner, daily: Counter[date], nights: list[date], accept_feed: bool
+) -> None:
+    ledger = runner.ledger
+    for night in sorted(set(nights) - ledger.accepted_feeds):
+        stop = validate.long_silence(daily, night)
+        if not stop and (
+            figures := validate.short_day(daily, night, runner.warehouse.settings.feed)
+        ):
+            ledger.short_days[night] = figures
+            runner.warehouse.save()
+            stop = f"{figures}\nWhen the feed arrives, run it again: spendgraph run --date {night}."
+        if stop:
+            _stop_or_pass(stop, accept_feed)
+            ledger.accepted_feeds.add(night)
+
+
+def _stop_or_pass(stop: str, accept_feed: bool) -> None:
+    if not accept_feed:
+        raise UserError(
+            f"{stop} Nothing was changed. If all is as it should be, add --accept-feed."
+        )
+    log.warning("%s Passed by --accept-feed.", stop.partition("\n")[0])
+
+
+def _report_skipped(runner: Runner, jobs: list[Job], night: date) -> None:
+    for job in jobs:
+        if reason := runner.plan.skipped.get(job):
+            log.info("%s is skipped. %s", job.name, reason)
+            runner.note(job.name, job.cadence.as_of(night), "skipped", reason)
+
+
+def _unseal_offers(runner: Runner, night: date) -> None:
+    if job := runner.plan.producers.get(tables.OFFERS):
+        runner.ledger.sealed |= {table.name: night - DAY for table in job.writes}
+        runner.ledger.builds.get(job.name, {}).pop(night, None)

@@ -1,0 +1,113 @@
+"""Migrating a warehouse of format 1. It is one transaction, so after a kill it begins again."""
+
+import logging
+from collections.abc import Iterator
+from functools import reduce
+
+import pyarrow as pa
+from pyspark.sql import Column
+from pyspark.sql import functions as F
+
+from spendgraph import tables
+from spendgraph.cadence import LONG_AGO
+from spendgraph.declare import Table
+from spendgraph.ingest.layout import folders
+from spendgraph.ingest.values import read_column
+from spendgraph.runtime.ledger import FORMAT
+from spendgraph.runtime.warehouse import Warehouse
+
+log = logging.getLogger(__name__)
+
+_IDS = ("customer_id", "merchant_id", "campaign_id", "transaction_id")
+
+
+def upgrade(warehouse: Warehouse) -> None:
+    ledger = warehouse.ledger
+    if not ledger.upgrading:
+        return
+    log.info("Upgrading the warehouse to format %s ...", FORMAT)
+    kept = [
+        t for t in tables.ALL.values() if t.name in ledger.versions and (t.record or not t.cadence)
+    ]
+    with warehouse.transaction(kept):
+        if tables.REDELIVERED in kept:
+            _mark_redelivered(warehouse)
+        for table in kept:
+            _clean_ids(warehouse, table)
+        _profile_sources(warehouse)
+        ledger.upgrading = False
+
+
+def _mark_redelivered(warehouse: Warehouse) -> None:
+    """Format 1 kept one row of each transaction_id. Which one it was stays as it is."""
+    listed = warehouse.read(tables.REDELIVERED)
+    counted = warehouse.read(tables.PURCHASES).join(listed, "transaction_id", how="semi")
+    key = F.xxhash64("transaction_id", "file", "row", "customer_id", "timestamp", "amount")
+    winners = counted.select(key.alias("key"), F.lit("accepted").alias("winner"))
+    rows = listed.withColumn("key", key).join(winners, "key", how="left")
+    # A table source has no row numbers, so the winner may have an exact twin.
+    nth = F.expr("row_number() OVER (PARTITION BY key ORDER BY key)")
+    outcome = F.coalesce(F.when(nth == 1, F.col("winner")), F.lit("duplicate"))
+    rows = rows.withColumn("outcome", outcome).localCheckpoint()
+    warehouse.write(tables.REDELIVERED, rows, replacing="true")
+    deliveries = warehouse.ledger.sources["transactions"].deliveries
+    for file, day, count in (
+        rows.where("outcome = 'duplicate'").groupBy("file", "date").count().collect()
+    ):
+        deliveries[file].days[day] -= count
+
+
+def _clean_ids(warehouse: Warehouse, table: Table) -> None:
+    """Ids as they are read now, so that a customer's old rows and new ones stay one customer's."""
+    ids, rows = [column for column in _IDS if column in table.columns], warehouse.read(table)
+
+    def cleaned(batch: pa.RecordBatch) -> pa.RecordBatch:
+        for column in ids:
+            at = batch.schema.get_field_index(column)
+            batch = batch.set_column(at, batch.field(at), read_column(batch[column], "id").value)
+        return batch
+
+    def changed(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        return (batch[:1] for batch in batches if not cleaned(batch).equals(batch))
+
+    is_odd = reduce(
+        Column.__or__, (F.col(c).rlike(r"^['=]|\.0$|[^ -~]") for c in ids), F.lit(False)
+    )
+    odd = rows.where(is_odd).select(ids)
+    if ids and not odd.mapInArrow(changed, odd.schema).isEmpty():
+        warehouse.write(
+            table, rows.mapInArrow(lambda b: map(cleaned, b), rows.schema), replacing="true"
+        )
+        if not table.record:
+            warehouse.ledger.touch(
+                table.name, list(warehouse.ledger.changed.get(table.name, [LONG_AGO]))
+            )
+
+
+def _profile_sources(warehouse: Warehouse) -> None:
+    """What the feed checks need to know of the rows that are stored."""
+    for name, state in warehouse.ledger.sources.items():
+        rows = warehouse.read(tables.SOURCES[name])
+        watched = [c for c in ("mcc", "transaction_id", "marketing_consent") if c in rows.columns]
+        if name == "transactions":
+            figures = (
+                F.count_if(F.col("amount") < 0).alias("negatives"),
+                F.max("date").alias("last"),
+            )
+            files = (
+                rows.groupBy("file")
+                .agg(*figures, *(F.count(c).alias(c) for c in watched))
+                .collect()
+            )
+            for file in files:
+                state.deliveries[file.file].negatives = file.negatives
+            latest = sorted(files, key=lambda file: file.last)[-1:]
+        else:
+            latest = rows.agg(F.count("*"), *(F.count(c).alias(c) for c in watched)).collect()
+        state.columns = {column for row in latest for column in watched if row[column]}
+        state.columns |= (
+            {"currency"} if state.currency and not warehouse.settings.feed.currency else set()
+        )
+        for copy in [d for d in state.deliveries.values() if d.copy_of in state.deliveries]:
+            if folders(copy.location) != folders(state.deliveries[str(copy.copy_of)].location):
+                del state.deliveries[copy.name]  # it is another day's, and is read now

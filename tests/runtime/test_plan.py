@@ -1,0 +1,89 @@
+"""The planner's rules, on a ledger alone. No Spark."""
+
+from datetime import date
+
+import pytest
+
+from spendgraph import pipeline
+from spendgraph.cadence import LONG_AGO, days_between
+from spendgraph.runtime.ledger import Build, Delivery, Ledger, SourceState
+from spendgraph.runtime.plan import Plan
+from spendgraph.settings import Settings, Source
+
+FRIDAY, SATURDAY = date(2024, 5, 24), date(2024, 5, 25)
+SOURCES = dict.fromkeys(("transactions", "customers", "campaigns"), Source(path="p"))
+
+
+def plan_for(ledger, **settings):
+    settings = Settings(warehouse="w", sources=SOURCES, **settings)
+    return Plan(pipeline.jobs(settings), settings, ledger)
+
+
+def backfill(plan, first, last, since_tick=None):
+    """Pretend to build what is due, and give its dates by job."""
+    ledger, built = plan.ledger, {}
+    for job, dates in plan.backfill(
+        plan.jobs, first, last, ledger.tick if since_tick is None else since_tick
+    ):
+        for table in job.writes * bool(dates):
+            ledger.touch(table.name, dates)
+            ledger.versions[table.name] = ledger.tick
+        for day in dates:
+            build = Build(tick=ledger.tick, settings=plan.settings_hash(job))
+            ledger.builds.setdefault(job.name, {})[day] = build
+            built.setdefault(job.name, []).append(day)
+    return built
+
+
+@pytest.fixture
+def plan():
+    days = dict.fromkeys(days_between(date(2024, 1, 1), SATURDAY), 100)
+    feed = SourceState(deliveries={"a": Delivery(name="a", days=days)})
+    plan = plan_for(Ledger(sources={"transactions": feed}))
+    backfill(plan, FRIDAY, SATURDAY)
+    return plan
+
+
+def test_a_job_without_its_source_is_skipped(plan):
+    assert "[sources.credit_outcomes]" in plan.skipped[plan.named(["merchant_credit"])[0]]
+
+
+def test_a_late_row_outdates_the_builds_that_could_have_seen_it(plan):
+    assert plan.stale_dates() == []
+    plan.ledger.touch("purchases", [SATURDAY])
+    assert plan.stale_dates() == [SATURDAY]
+    plan.ledger.touch("purchases", [date(2024, 5, 19)])
+    assert plan.stale_dates() == [date(2024, 5, 19), FRIDAY, SATURDAY]
+
+
+def test_a_backfill_goes_on_to_later_nights_and_writes_no_record(plan):
+    plan.ledger.touch("purchases", [FRIDAY])
+    built = backfill(plan, FRIDAY, FRIDAY)
+    assert built["profiles"] == built["salience"] == [FRIDAY, SATURDAY]
+    assert not {"offers", "recommendations", "merchant_features"} & built.keys()
+    assert plan.stale_dates() == []
+
+
+def test_a_resumed_backfill_repeats_nothing(plan):
+    began = plan.ledger.tick
+    assert backfill(plan, FRIDAY, FRIDAY, began)
+    assert not backfill(plan, FRIDAY, FRIDAY, began)
+
+
+def test_a_setting_outdates_only_the_jobs_that_use_it(plan):
+    changed = plan_for(plan.ledger, offers={"kappa_km": 3})
+    profiles, salience = changed.named(["profiles", "salience"])
+    assert changed.missing(salience, SATURDAY) and not changed.missing(profiles, SATURDAY)
+
+
+def test_an_undated_source_outdates_only_the_newest_night(plan):
+    plan.ledger.touch("customers", [LONG_AGO])
+    (profiles,) = plan.named(["profiles"])
+    assert plan.stale(profiles, SATURDAY, undated=True) and plan.stale_dates() == []
+
+
+def test_a_record_is_written_once_and_never_for_a_past_night(plan):
+    (offers,) = plan.named(["offers"])
+    plan.ledger.last_run = plan.ledger.sealed["offers"] = FRIDAY
+    assert plan.may_record(offers, SATURDAY, SATURDAY)
+    assert not plan.may_record(offers, FRIDAY, FRIDAY)
