@@ -6,13 +6,16 @@ import gzip
 import io
 import json
 import lzma
+import uuid
 import zipfile
-from datetime import date, datetime
+from datetime import UTC, date, datetime, timedelta
+from decimal import Decimal
 from pathlib import Path
 
 import openpyxl
 import pandas as pd
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -80,6 +83,7 @@ FORMS = {
         [("A3", "000")],
     ),
     "a.parquet": parquet(),
+    "a.parquet.gzip": parquet(),
     "utf16.csv": CLEAN.encode("utf-16"),
     "mac.csv": CLEAN.replace("\n", "\r"),
     "a.csv.xz": lzma.compress(CLEAN.encode()),
@@ -137,6 +141,7 @@ def test_published_exports(file, options, headers, rows, net):
             "second, different header at row 3",
         ),
         (HEADER.replace("mcc", "DR/CR") + "a,m,2024-02-01,1,CR\n", "If it means direction"),
+        (HEADER.replace("mcc", "Debit/Credit") + "a,m,2024-02-01,1,Credit\n", "means direction"),
         (HEADER + "a,m,24/03/13,1,\n", "two-digit years"),
         (parquet(), "or format, if it is not text"),
         (HEADER + "a,m,2024-02-01,$1,\na,m,2024-02-01,€1,\n", "mix currencies"),
@@ -336,6 +341,12 @@ def test_a_card_feed_is_read_right_or_its_fault_is_named(case):
         ("2024-03-02 17:15 PST", {}, "2024-03-02 20:15"),
         ("2024-03-03 01:15", {"timezone": "UTC"}, "2024-03-02 20:15"),
         ("45353.84375", {}, "2024-03-02 20:15"),
+        ("2024-03-02 17:15 America/Vancouver", {}, "2024-03-02 20:15"),
+        ("Sat Mar 2 20:15:00 EST 2024", {}, "2024-03-02 20:15"),
+        ("'2 FEVRIER 2024\u00a08 PM", {}, "2024-02-02 20:00"),
+        ("240302201500", {"date_format": "yyMMdd"}, "2024-03-02 20:15"),
+        ("20324", {"date_format": "ddMMyy"}, "2024-03-02"),
+        ("1122024", {"date_format": "MMddyyyy"}, "2024-01-12"),
     ],
 )
 def test_times(text, options, local):
@@ -435,3 +446,95 @@ def test_quotes_and_commas_never_swallow_or_shift_a_row(memos, batch_bytes):
         )
         assert row["outcome"] == "accepted" or memo not in ("", "ok", '"a,b"')
         line += 1 + memo.count("\n")
+
+
+ROW = {"customer_id": "a", "merchant_id": "m", "timestamp": "2024-03-02", "amount": 1.5}
+
+
+def typed(**columns):
+    size = len(next(iter(columns.values())))
+    pq.write_table(pa.table({c: [ROW[c]] * size for c in ROW} | columns), saved := io.BytesIO())
+    return read(saved.getvalue(), "a.parquet")
+
+
+@pytest.mark.parametrize("negative", ["refund", "purchase"])
+def test_dr_and_cr_outrank_the_sign_setting(negative):
+    amounts = ["5 DR,", "5 CR,", "5 USD CR,", "5 (CR),", "5,D", "5,C"]
+    text = HEADER.replace("mcc", "direction") + "".join(f"a,m,2024-03-02,{a}\n" for a in amounts)
+    assert list(read(text, negative=negative)["amount"]) == [5, -5, -5, -5, 5, -5]
+
+
+@pytest.mark.parametrize(
+    ("columns", "local"),
+    [
+        ({"timestamp": ["2024-03-02T00:00:00Z"], "time": ["8:15"]}, "08:15"),
+        ({"timestamp": ["03/02/2024 12:00:00 AM", "03/13/2024"], "time": ["8:15"] * 2}, "08:15"),
+        ({"timestamp": [datetime(2024, 3, 2, tzinfo=UTC)], "time": ["8:15"]}, "08:15"),
+        ({"timestamp": [datetime(2024, 3, 2, 5, tzinfo=UTC)], "time": ["8:15"]}, "08:15"),
+        ({"timestamp": [datetime(2024, 3, 2, 14, tzinfo=UTC)], "time": ["8:15"]}, "09:00"),
+        ({"time": ["1900-01-01T08:15:00"]}, "08:15"),
+        ({"time": [timedelta(hours=8, minutes=15)]}, "08:15"),
+        ({"time": [1500, 201500]}, "00:15"),
+        ({"time": [1500, 815]}, "15:00"),
+    ],
+)
+def test_a_separate_time_of_day(columns, local):
+    expected = pd.Timestamp(f"2024-03-02 {local}", tz="America/Toronto")
+    assert typed(**columns)["timestamp"][0] == expected
+
+
+def test_a_year_column_leaves_no_doubt():
+    rows = read("customer_id,merchant_id,amount,year,month,day\na,m,1,24,03,13\na,m,1,2024.0,3.0,13.0\n")  # fmt: skip
+    assert list(rows["date"]) == [date(2024, 3, 13)] * 2
+
+
+def test_typed_cells_of_other_kinds():
+    assert typed(customer_id=[Decimal("7.0000")])["customer_id"][0] == "7"
+    key = uuid.UUID(int=2**127)
+    assert typed(customer_id=pa.array([key.bytes], pa.uuid()))["customer_id"][0] == str(key)
+    assert typed(category=["Cafe\u0301\0"])["category"][0] == "Café"
+    with pytest.raises(UserError, match="customer_id can't be read from its type, binary"):
+        typed(customer_id=[b"\xff"])
+
+
+@pytest.mark.parametrize(
+    ("ending", "reason"),
+    [
+        ("a,m,2024-03-02,12", "the row is cut short"),
+        ("a,m,2024-03-02,12\n", None),
+        ("End of file", "subtotal"),
+        ("T,2,1229.50\n", "subtotal"),
+        ("TRL,2,20240313,1229.50,\n", "subtotal"),
+        ("Closing balance,,,1229.50,\n", "subtotal"),
+        ("a,Total Wine,2024-13-45,5,\n", "timestamp is not a date"),
+        ("a;m;2024-03-02 10:00;5;\n", "merchant_id is missing"),
+        ("#N/A,m,2024-03-02,5,\n", "customer_id is a spreadsheet error"),
+        ("a,m,2024-03-02,$5k,\n", "amount is not a number"),
+    ],
+)
+def test_a_last_line_is_a_row_a_trailer_or_a_fault(ending, reason):
+    assert list(read(CLEAN + ending)["reason"]) == [None, None, reason]
+
+
+def test_a_wider_file_joined_below_hides_no_row():
+    rows = read(CLEAN + HEADER.replace("mcc", "mcc,status") + "a,m,2024-03-02,5,742,settled\n")
+    assert list(rows["outcome"]) == ["accepted"] * 2 + ["quarantined"] * 2
+
+
+@pytest.mark.parametrize(
+    ("text", "count"),
+    [
+        (f"\n{json.dumps(ROW)}\n \n{json.dumps(ROW)}", 2),
+        (json.dumps({"data": {"rows": [ROW, ROW]}, "errors": []}), 2),
+        (json.dumps(ROW | {"items": [{"sku": 1}, {"sku": 2}]}), 1),
+        (json.dumps({"rows": []}), 0),
+        ("\n", 0),
+    ],
+)
+def test_the_records_of_a_json_file_are_found(text, count):
+    assert list(read(text, "a.json").get("amount", [])) == [1.5] * count
+
+
+def test_a_bad_member_of_a_zip_is_named():
+    with pytest.raises(UserError, match=r"member 'notes\.csv', has no column"):
+        read(zipped(a=CLEAN, notes="Read me"), "a.zip")

@@ -9,10 +9,7 @@ from spendgraph.settings import Source
 
 _PLAIN_LEAD = 5  # fewer cells may be typing slips, and must not turn the ambiguous ones round
 _QUESTIONS = {
-    "day_first": (
-        "the day or the month first",
-        'date_format, to "dd/MM/yyyy" or "MM/dd/yyyy"',
-    ),
+    "day_first": ("the day or the month first", 'date_format, to "dd/MM/yyyy" or "MM/dd/yyyy"'),
     "decimal_comma": (
         "a decimal point or a decimal comma",
         'decimal: "." if 1,500 is fifteen hundred, or "," if 1.500 is',
@@ -110,12 +107,11 @@ def settle(
         for convention, doubt in evidence.doubts.items():
             if vars(settled[file])[convention] is None:
                 either, setting = _QUESTIONS[convention]
-                raise UserError(
-                    f"{doubt} could have {either}, and no row settles it."
-                    f"\nSet sources.{name}.{setting}."
-                )
+                problem = f"{doubt} could have {either}, and no row settles it."
+                raise UserError(f"{problem}\nSet sources.{name}.{setting}.")
     named = {*whole.currencies, *whole.units, *filter(None, [common.currency])}
-    if not (fixed.currency and whole.currencies) and _are_mixed(named):
+    is_one = not named or any(all(may_be(text, one) for text in named) for one in named)
+    if not is_one and not (fixed.currency and whole.currencies):
         raise UserError(
             f"The transactions mix currencies ({', '.join(sorted(named)[:8])})."
             "\nMap amount to the billed amount; or map currency, and set feed.currency to keep one."
@@ -127,7 +123,3 @@ def may_be(text: str, currency: str) -> bool:
     """A bare $ can be any country's dollar or peso."""
     is_shared = text == "$" and currency.isalpha() and currency not in ("EUR", "GBP")
     return text == currency or currency in currency_codes(text) or is_shared
-
-
-def _are_mixed(names: set[str]) -> bool:
-    return bool(names) and not any(all(may_be(text, one) for text in names) for one in names)

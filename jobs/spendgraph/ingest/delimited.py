@@ -15,12 +15,15 @@ from itertools import chain
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.csv
+import pyarrow.csv as arrow_csv
 
-from spendgraph.ingest.layout import HEADER_ROWS, Cells, Layout, Origin
+from spendgraph.ingest.layout import HEADER_ROWS, TRAILER, Cells, Layout, Origin
+from spendgraph.ingest.sources import SOURCES
 
 _MOST_LINES = 200
 """That one quoted cell may run over."""
+UNENDED = pa.array([b"\x1a"])
+"""An empty line that follows a file's last, if that has no line end and so may be cut short."""
 
 
 def _texts(lines: pa.Array) -> list[str]:
@@ -33,12 +36,9 @@ def _rows(lines: Sequence[str], delimiter: str) -> Iterator[tuple[int, int, list
     while at < len(lines):
         cells, taken = None, 1
         for escape in (None, "\\"):
+            ahead = (lines[n] for n in range(at, min(at + _MOST_LINES, len(lines))))
             reader = csv.reader(
-                (lines[n] for n in range(at, min(at + _MOST_LINES, len(lines)))),
-                delimiter=delimiter,
-                escapechar=escape,
-                skipinitialspace=True,
-                strict=True,
+                ahead, delimiter=delimiter, escapechar=escape, skipinitialspace=True, strict=True
             )
             with suppress(csv.Error):
                 cells, taken = next(reader), reader.line_num
@@ -87,19 +87,22 @@ def read(chunks: Iterable[pa.Array], origin: Origin, layout: Layout, skip: int) 
 
 def _read_lines(lines: pa.Array, origin: Origin, layout: Layout, more: bool) -> Cells:
     """With `more` to come, it stops before a quoted cell that is still open."""
-    mark, width = layout.delimiter, len(layout.headers)
+    mark, width, least = layout.delimiter, len(layout.headers), len(SOURCES[origin.name].required)
     cell = rf'(?:[^"{mark}]*|"(?:[^"]|"")*")'
-    is_whole, is_empty = (
+    no_row = rf'^(?:[\s\0\x1a{mark}]|"")*$'
+    if origin.name == "transactions":  # a record such as TRAILER,... or T,count,sum
+        no_row += rf'|^"?((?i:hdr|trl|trailer|footer)"?[{mark}]|[HT]"?([{mark}][^{mark}]*){{1,2}}$)'
+    is_whole, is_no_row = (
         pc.match_substring_regex(lines, pattern).to_numpy(zero_copy_only=False)
-        for pattern in (f"^{re.escape(mark).join([cell] * width)}$", rf'^(?:[\s\x1a{mark}]|"")*$')
+        for pattern in (f"^{re.escape(mark).join([cell] * width)}$", no_row)
     )
-    is_whole &= ~is_empty
+    is_whole &= ~is_no_row
     places = sorted(set(layout.positions.values()))
     whole, odd = np.flatnonzero(is_whole), np.flatnonzero(~is_whole)
     columns = _read_whole(lines.filter(is_whole) if len(odd) else lines, layout, places)
 
     found: list[tuple[int, str | None, list[str]]] = []
-    span = len(lines)
+    span, unended = len(lines), len(lines) - 2 if lines[-1:].equals(UNENDED) else None
     for run in np.split(odd, np.flatnonzero(np.diff(odd) > 1) + 1) if len(odd) else []:
         texts = _texts(lines[run[0] : run[-1] + 1])
         for at, taken, cells in _rows(texts, mark):
@@ -110,19 +113,20 @@ def _read_lines(lines: pa.Array, origin: Origin, layout: Layout, more: bool) -> 
             # Two stray quotes on neighbouring rows look like one quoted cell.
             if cells is None or sum(t.count(mark) >= width - 1 for t in texts[at : at + taken]) > 1:
                 found += [(number + n, "has a stray quote", []) for n in range(taken)]
-            elif len(cells) > width and not is_empty[number]:
+            elif is_no_row[number]:
+                found += [(number, TRAILER, [])] if cells and cells[0].isalpha() else []
+            elif len(cells) > width:
                 found.append((number, "has more fields than the header", []))
-            elif not is_empty[number]:
-                found.append((number, None, cells))
+            else:
+                is_cut = number == unended and is_whole[number - 1] and least <= len(cells) < width
+                found.append((number, "is cut short" if is_cut else None, cells))
 
     numbers, faults = whole, None
     if found:
         numbers = np.concatenate([whole, [number for number, _, _ in found]])
         faults = pa.array([None] * len(whole) + [fault for _, fault, _ in found], pa.string())
         for at in places:
-            theirs = [
-                c[at].encode("utf-8", "surrogateescape") if c[at:] else None for *_, c in found
-            ]
+            theirs = [c[at].encode(errors="surrogateescape") if c[at:] else None for *_, c in found]
             columns[at] = pa.concat_arrays([columns[at], pa.array(theirs, pa.binary())])
     try:
         named = {name: columns[at].cast(pa.string()) for name, at in layout.positions.items()}
@@ -140,14 +144,10 @@ def _read_whole(lines: pa.Array, layout: Layout, places: list[int]) -> dict[int,
     if not len(lines):
         return dict.fromkeys(places, lines)
     names = list(map(str, range(len(layout.headers))))
-    content = joined(lines)
-    table = pyarrow.csv.read_csv(
-        content,
-        pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(content) + 1),
-        pyarrow.csv.ParseOptions(delimiter=layout.delimiter),
-        pyarrow.csv.ConvertOptions(
-            column_types=dict.fromkeys(names, pa.binary()),
-            include_columns=[names[at] for at in places],
-        ),
-    )
+    text = joined(lines)
+    whole = arrow_csv.ReadOptions(column_names=names, use_threads=False, block_size=len(text) + 1)
+    dialect = arrow_csv.ParseOptions(delimiter=layout.delimiter)
+    wanted = {names[at]: pa.binary() for at in places}
+    types = arrow_csv.ConvertOptions(column_types=wanted, include_columns=list(wanted))
+    table = arrow_csv.read_csv(text, whole, dialect, types)
     return {at: table[names[at]].combine_chunks() for at in places}

@@ -19,7 +19,8 @@ from spendgraph.settings import Source
 
 EXTRA = "extra_"
 HEADER_ROWS = 50
-_DIRECTIONS = r"drcr|crdr|dc|creditdebitind(icator)?|debitcreditind(icator)?"
+TRAILER = "is a trailer"
+_DIRECTIONS = r"(d[rb]cr|crd[rb]|dc|debit(or)?credit|credit(or)?debit|cdtdbt)(ind(icator)?|flag)?"
 
 
 class MissingColumns(UserError):
@@ -98,43 +99,43 @@ class Origin:
 
     def match(self, headers: Sequence[str]) -> dict[str, list[int]]:
         """The places of the headers that mean each of our columns."""
-        ignored = set(map(header_key, self.source.ignore_columns))
+        named, ignored = self.source.columns, set(map(header_key, self.source.ignore_columns))
         headers = ["" if header_key(header) in ignored else header for header in headers]
         forms = [list(map(header_key, form)) for form in (headers, map(_without_unit, headers))]
         found: dict[str, list[int]] = {}
         for column in SOURCES[self.name].kinds:
-            given = self.source.columns.get(column, column)
+            given = named.get(column, column)
             for keys in forms:
                 for spelling in [given] if isinstance(given, str) else given:
                     if places := [at for at, key in enumerate(keys) if key == header_key(spelling)]:
                         found.setdefault(column, places)
-        mapped = {at for column in self.source.columns for at in found.get(column, [])}
-        found = {
-            c: at for c, at in found.items() if c in self.source.columns or at[0] not in mapped
-        }
+        mapped = {at for column in named for at in found.get(column, [])}
+        found = {c: at for c, at in found.items() if c in named or at[0] not in mapped}
         for column, parts in STAND_INS.items():
-            stand_in = found.keys() >= set(parts) and (
-                column not in found or self.source.columns.keys() >= set(parts)
-            )
+            stand_in = {*parts} <= {*found} and (column not in found or {*parts} <= {*named})
             found = {c: at for c, at in found.items() if c not in ([column] if stand_in else parts)}
         return found
 
+    def lacking(self, found: dict[str, list[int]]) -> list[str]:
+        there = {*found, *(column for column, parts in STAND_INS.items() if parts[0] in found)}
+        return [c for c in SOURCES[self.name].required | self.source.columns if c not in there]
+
     def find_layout(self, candidates: Iterable[tuple[str, int, Sequence[str]]]) -> Layout:
-        """Choose, among (delimiter, row number, cells), the row with most of our columns."""
+        """Choose, among (delimiter, row number, cells), the first whole header, or the nearest."""
+
+        def merit(candidate: tuple[str, int, Sequence[str]]) -> tuple[float, bool, int, int]:
+            _, row, cells = candidate
+            found = self.match([*cells, *folders(self.path)])
+            own = sum(at[0] < len(cells) for at in found.values())
+            is_whole = own > 1 and not self.lacking(found)
+            return np.inf if is_whole else own, len(cells) > 1, -row, len(cells)
+
         contract, source = SOURCES[self.name], self.source
-        delimiter, row, headers = max(
-            candidates,
-            key=lambda c: (len(self.match(c[2])), -c[1] if len(c[2]) > 1 else -99, len(c[2])),
-            default=("", 0, ()),
-        )
+        delimiter, row, headers = max(candidates, key=merit, default=("", 0, ()))
         own = set(map(header_key, headers))
         outer = {k: v for k, v in folders(self.path).items() if header_key(k) not in own}
-        names = [*headers, *outer]
-        found = self.match(names)
-        replaced = {c for c, parts in STAND_INS.items() if parts[0] in found}
-        if missing := [
-            c for c in contract.required | source.columns if c not in {*found, *replaced}
-        ]:
+        found = self.match(names := [*headers, *outer])
+        if missing := self.lacking(found):
             raise self._missing(missing, names, nearly=len(missing) == 1 and len(found) >= 3)
         for at, *again in found.values():
             if again:
@@ -157,10 +158,8 @@ class Origin:
         if {"direction", "debit"} <= set(unused) and re.fullmatch(_DIRECTIONS, header_key(header)):
             near = ["direction"]
         if near:
-            raise self.error(
-                f"has a column {header!r}. If it means {near[0]}, call it that.",
-                "columns to map it, or ignore_columns",
-            )
+            problem = f"has a column {header!r}. If it means {near[0]}, call it that."
+            raise self.error(problem, "columns to map it, or ignore_columns")
 
     def _missing(self, columns: list[str], headers: Sequence[str], nearly: bool) -> UserError:
         if re.search("[\0\udc80-\udcff]", "".join(headers)):

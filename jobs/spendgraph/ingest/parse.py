@@ -14,19 +14,11 @@ import pyarrow.compute as pc
 
 from spendgraph import mcc
 from spendgraph.errors import UserError
-from spendgraph.ingest import sources, spellings
+from spendgraph.ingest import sources, spellings, values
 from spendgraph.ingest.conventions import Conventions, currency_name, may_be
 from spendgraph.ingest.erased import Erasures
-from spendgraph.ingest.layout import EXTRA, Cells, header_key
-from spendgraph.ingest.values import (
-    Reading,
-    each_distinct,
-    holds,
-    is_true,
-    read_column,
-    read_text,
-    read_times,
-)
+from spendgraph.ingest.layout import EXTRA, TRAILER, Cells, header_key
+from spendgraph.ingest.values import Reading, each_distinct, is_true, read_text
 from spendgraph.settings import Settings, Source
 
 _EXPECTED = {
@@ -37,9 +29,12 @@ _EXPECTED = {
     "mcc": "a code of up to four digits",
 }
 _ROUNDED = r"^-?(\d([.,]\d+[eE]\+?|[eE]\+)\d+|\d{16,}\.0)$"
-_TOTAL = r"(?i)^((sub-?|grand )?totals?|sum|trailer|trl|end of|eof|(record|row) count)\b"
+_ERRORS = pa.array(["#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!"])
+_TOTAL = r"(?i)^((sub-?|grand )?totals?|sum(me)?|trailer|trl\d*|end of|eof|\w+ (count|balance))\b"
 
 Columns = dict[str, pa.Array]
+Readings = dict[str, Reading]
+Given = dict[str, np.ndarray]
 Finding = tuple[str, str, object]
 """An outcome, its reason, and which rows it holds for."""
 
@@ -67,7 +62,7 @@ class Parser:
     def _groups(self) -> pa.Array:
         return pa.array(mcc.categories(self.settings.categories))
 
-    def read(self, cells: Cells) -> dict[str, Reading]:
+    def read(self, cells: Cells) -> Readings:
         """Each column that the file has, both ways where there are two."""
         columns = {
             name: column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
@@ -77,20 +72,27 @@ class Parser:
         }
         date_format, clocks = self.source.date_format, columns.pop("time", None)
         if "year" in columns:
-            parts = (read_text(columns.pop(part)) for part in sources.STAND_INS["timestamp"])
-            columns["timestamp"] = pc.binary_join_element_wise(*parts, "/", null_handling="replace")
-            columns["timestamp"] = pc.utf8_trim(columns["timestamp"], "/")
+            parts = (
+                values.read_column(columns.pop(c), "id").value for c in ("year", "month", "day")
+            )
+            joined = pc.binary_join_element_wise(*parts, "/", null_handling="replace")
+            columns["timestamp"] = pc.utf8_trim(joined, "/")
             date_format = "yyyy/MM/dd"
 
         def reading(name: str, column: pa.Array) -> Reading:
-            if (kind := self.contract.kind(name)) not in sources.TIMES:
-                return read_column(column, kind)
-            timezone = (kind == "time" and self.source.timezone) or self.settings.timezone
-            return read_times(column, clocks, date_format, timezone)
+            kind = self.contract.kind(name)
+            zone = (kind == "time" and self.source.timezone) or self.settings.timezone
+            try:
+                if kind in sources.TIMES:
+                    return values.read_times(column, clocks, date_format, zone)
+                return values.read_column(column, kind)
+            except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+                problem = f"{cells.file}: {name} can't be read from its type, {column.type}."
+                raise UserError(f"{problem}\nDeliver it as text, in UTF-8.") from None
 
         return {name: reading(name, column) for name, column in columns.items()}
 
-    def rows(self, cells: Cells, readings: dict[str, Reading]) -> pa.Table:
+    def rows(self, cells: Cells, readings: Readings) -> pa.Table:
         """Typed columns, with row, outcome, reason and, in a dated source, date."""
         chosen = self.by_file.get(cells.file, self.conventions)
         columns = {name: self._value(name, readings[name], chosen) for name in readings}
@@ -105,7 +107,7 @@ class Parser:
             maps = [[(k, v[n]) for k, v in further if v[n]] for n in range(len(cells.rows))]
             columns["extras"] = pa.array(maps, pa.map_(pa.string(), pa.string()))
         if self.name == "transactions":
-            self._sign(columns, given)
+            self._sign(columns, given, readings)
 
         findings = list(self._findings(cells, columns, given, readings))
         first = np.zeros(len(cells.rows), np.int16)
@@ -133,14 +135,13 @@ class Parser:
         if kind in ("money", "discount"):
             own = spellings.decimals(chosen.currency)
             if self.source.minor_units:  # 4.60 is no count of cents
-                value = pc.if_else(
-                    pc.equal(pc.floor(value), value), pc.divide(value, 10**own), None
-                )
+                is_whole = pc.equal(pc.floor(value), value)
+                value = pc.if_else(is_whole, pc.divide(value, 10**own), None)
             places = own if self.decimals is None else self.decimals
             return pc.round(value, max(places, 2 * (kind == "discount")), "half_towards_infinity")
         return self._day(value) if kind == "day" else value
 
-    def _sign(self, columns: Columns, given: dict[str, np.ndarray]) -> None:
+    def _sign(self, columns: Columns, given: Given, readings: Readings) -> None:
         """Make purchases positive and refunds negative, and turn each status into one of ours."""
         flip = -1.0 if self.source.negative == "purchase" else 1.0
         if "debit" in columns:
@@ -149,9 +150,13 @@ class Parser:
             amount = pc.subtract(pc.multiply(debit, flip), pc.abs(credit))
         else:
             amount = pc.multiply(columns["amount"], flip)
+        sides = [pc.equal(columns["direction"], "credit")] if "direction" in columns else []
+        if "amount" in readings and readings["amount"].is_credit is not None:
+            sides.append(readings["amount"].is_credit)
         is_refund = np.zeros(len(amount), bool)
-        if "direction" in columns:
-            is_refund |= is_true(pc.equal(columns["direction"], "credit"))
+        for is_credit in sides:  # DR and CR outrank `negative`
+            is_refund |= is_true(is_credit)
+            amount = pc.if_else(is_true(is_credit.is_valid()) & (flip < 0), pc.abs(amount), amount)
         if "status" in columns:
             words = {w: kind for kind, listed in sources.STATUSES.items() for w in listed.split()}
             for kind in ("excluded", "settled", "refund", "reversed"):
@@ -165,36 +170,34 @@ class Parser:
         columns["unexplained_negative"] = pa.array(is_true(pc.less(amount, 0)) & ~is_refund)
 
     def _findings(
-        self,
-        cells: Cells,
-        columns: Columns,
-        given: dict[str, np.ndarray],
-        readings: dict[str, Reading],
+        self, cells: Cells, columns: Columns, given: Given, readings: Readings
     ) -> Iterator[Finding]:
         """In order of precedence."""
         contract = self.contract
+        is_blank = ~np.any([given[column] for column in contract.required], axis=0)
+        if contract.dated and columns["date"].null_count:
+            yield "excluded", "subtotal", self._is_note(cells, columns, given) & ~is_blank
         if cells.faults is not None:
+            yield "excluded", "subtotal", pc.equal(cells.faults, TRAILER)
             for fault in cells.faults.unique().drop_null().to_pylist():
                 yield "quarantined", f"the row {fault}", pc.equal(cells.faults, fault)
-        yield "excluded", "blank", ~np.any([given[c] for c in contract.required], axis=0)
-        if contract.dated and columns["date"].null_count:
-            yield "excluded", "subtotal", self._is_note(cells, columns, given)
+        yield "excluded", "blank", is_blank
         if self.name == "transactions":
             yield from self._not_purchases(columns, readings)
         for column, kind in contract.kinds.items():
             if column in contract.required:
                 yield "quarantined", f"{column} is missing", ~given[column]
-            if column in readings and kind in _EXPECTED:
+            if column not in readings:
+                continue
+            value = columns[column]
+            if kind in _EXPECTED:
                 expected = "a whole number" if kind == "money" and self.source.minor_units else None
-                unread = given[column] & is_true(columns[column].is_null())
+                unread = given[column] & is_true(value.is_null())
                 yield "quarantined", f"{column} is not {expected or _EXPECTED[kind]}", unread
-            if (
-                column in readings
-                and kind in ("id", "reference")
-                and holds(columns[column], b".", b",", b"+")
-            ):
-                rounded = pc.match_substring_regex(columns[column], _ROUNDED)
+            if kind in ("id", "reference") and values.holds(value, b".", b",", b"+", b"#"):
+                rounded = pc.match_substring_regex(value, _ROUNDED)
                 yield "quarantined", f"{column} was rounded by a spreadsheet", rounded
+                yield "quarantined", f"{column} is a spreadsheet error", pc.is_in(value, _ERRORS)
         if self.name == "transactions" and "status" in columns:
             yield "reversal", "reversed", pc.equal(columns["status"], "reversed")
         if contract.faults:
@@ -203,26 +206,26 @@ class Parser:
             if self.name == "campaigns":
                 unit = readings["discount"].unit
                 rows["percent_sign"] = unit is not None and is_true(pc.equal(unit, "%"))
-                if "offer_events" not in self.settings.sources:
-                    yield (
-                        "quarantined",
-                        "a cap needs the offer_events source",
-                        sources.is_capped(rows),
-                    )
+                blind = sources.is_capped(rows) & ("offer_events" not in self.settings.sources)
+                yield "quarantined", "a cap needs the offer_events source", blind
             for reason, test in contract.faults.items():
                 yield "quarantined", reason, test(rows)
 
-    def _is_note(self, cells: Cells, columns: Columns, given: dict[str, np.ndarray]) -> np.ndarray:
-        """A subtotal or a trailer has no date. It names nobody, or says what it is."""
-        texts = [read_text(cells.columns[c]) for c in self.contract.required if c in cells.columns]
-        says_total = np.any([is_true(pc.match_substring_regex(t, _TOTAL)) for t in texts], axis=0)
-        is_prose = np.any([is_true(pc.match_substring(t, " ")) for t in texts], axis=0)
-        alone = np.sum([given[column] for column in self.contract.required], axis=0) == 1
-        ids = [given[c] for c, kind in self.contract.required.items() if kind == "id"]
-        is_note = says_total | (alone & is_prose) | ~np.any(ids, axis=0)
-        return is_true(columns["date"].is_null()) & is_note
+    def _is_note(self, cells: Cells, columns: Columns, given: Given) -> np.ndarray:
+        """A subtotal or a trailer has no date. It names nobody, says what it is, or is prose."""
+        required = self.contract.required
+        is_alone = np.sum([given[column] for column in required], axis=0) == 1
+        says_so, names_someone = np.zeros((2, len(is_alone)), bool)
+        for column in required.keys() & cells.columns.keys():
+            text = read_text(cells.columns[column])
+            is_label = is_true(pc.match_substring_regex(text, _TOTAL))
+            is_row = is_true(pc.match_substring_regex(text, r"([,;|\t].*){3}"))  # in one cell
+            says_so |= is_label & (column != "merchant_id")  # Total Wine is a merchant
+            says_so |= is_alone & is_true(pc.match_substring(text, " ")) & ~is_row
+            names_someone |= given[column] & (is_row | ~is_label & (required[column] == "id"))
+        return is_true(columns["date"].is_null()) & (says_so | ~names_someone)
 
-    def _not_purchases(self, columns: Columns, readings: dict[str, Reading]) -> Iterator[Finding]:
+    def _not_purchases(self, columns: Columns, readings: Readings) -> Iterator[Finding]:
         if (when := readings["timestamp"].text) is not None and columns["date"].null_count:
             yield "excluded", "unsettled", pc.match_substring_regex(when, r"(?i)^(pending|proces)")
         if "currency" in columns and (kept := self.settings.feed.currency):
@@ -238,12 +241,8 @@ class Parser:
         if "status" in columns:
             status, ids = columns["status"], [c for c in columns if c.endswith("transaction_id")]
             has_id = np.any([readings[column].given for column in ids], axis=0)
-            is_reversed = is_true(pc.equal(status, "reversed"))
-            yield (
-                "excluded",
-                "unsettled",
-                is_true(pc.equal(status, "excluded")) | is_reversed & ~has_id,
-            )
+            yield "excluded", "unsettled", pc.equal(status, "excluded")
+            yield "excluded", "unsettled", is_true(pc.equal(status, "reversed")) & ~has_id
             advice = "list it in feed.settled_statuses or feed.excluded_statuses"
             yield "quarantined", f"status is unknown: {advice}", pc.equal(status, "unknown")
 

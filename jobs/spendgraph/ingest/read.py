@@ -10,6 +10,7 @@ import zipfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from itertools import chain, islice
 from pathlib import PurePosixPath
 from typing import IO, Any
@@ -28,18 +29,12 @@ from spendgraph.ingest.spellings import plain
 
 BATCH_ROWS = 200_000
 _BATCH_BYTES = 16 * 2**20
-_OPENERS: dict[str, Callable[[Any], Any]] = {
-    ".gz": gzip.open,
-    ".gzip": gzip.open,
-    ".bz2": bz2.open,
-    ".xz": lzma.open,
-    ".zst": lambda file: pa.input_stream(file, "zstd"),
-    ".lz4": lambda file: pa.input_stream(file, "lz4"),
-}
-_FORMATS = {".parquet": "parquet", ".pq": "parquet", ".orc": "orc", ".xls": "xls"}
-_FORMATS |= {".xlsx": "xlsx", ".xlsm": "xlsx"} | dict.fromkeys(
-    (".json", ".jsonl", ".ndjson"), "json"
-)
+_OPENERS: dict[str, Callable[[Any], Any]] = {".bz2": bz2.open, ".xz": lzma.open}
+_OPENERS |= dict.fromkeys((".gz", ".gzip"), gzip.open)
+_OPENERS |= dict.fromkeys((".zst", ".zstd"), partial(pa.input_stream, compression="zstd"))
+_OPENERS[".lz4"] = partial(pa.input_stream, compression="lz4")
+_FORMATS = {".parquet": "parquet", ".pq": "parquet", ".orc": "orc", ".xls": "xls", ".xlsx": "xlsx"}
+_FORMATS |= {".xlsm": "xlsx", ".json": "json", ".jsonl": "json", ".ndjson": "json"}
 _UNREADABLE = (".ods", ".xlsb", ".numbers", ".pdf", ".avro", ".xml", ".7z", ".rar", ".tar", ".tgz")
 
 
@@ -49,7 +44,7 @@ def compression(path: str) -> str | None:
 
 
 def format_of(origin: Origin) -> str:
-    """The ending's, else the setting's, else CSV."""
+    """The setting's, else the ending's, else CSV."""
     path = origin.path.lower().removesuffix(compression(origin.path) or "")
     ending = PurePosixPath(path).suffix
     if ending in _UNREADABLE and not origin.source.format:
@@ -68,9 +63,10 @@ def reading(origin: Origin) -> Iterator[None]:
         raise
     except Exception as error:
         cause = str(error).partition("\n")[0][:120] or type(error).__name__
+        kind = format_of(origin) + (compression(origin.path) or "")
         raise UserError(
-            f"{origin.file} is damaged, incomplete, or not {format_of(origin)} ({cause})."
-            f"\nDeliver it again, or set sources.{origin.name}.format."
+            f"{origin.file} is damaged, incomplete, or not {kind} ({cause}).\nDeliver it again,"
+            f" with the right ending and no password; or set sources.{origin.name}.format."
         ) from None
 
 
@@ -78,13 +74,14 @@ def _members(origin: Origin, content: bytes) -> Iterator[tuple[Origin, IO[bytes]
     """The file itself, decompressed; or each file in a zip."""
     stream: IO[bytes] = io.BytesIO(content)
     if (ending := compression(origin.path)) != ".zip":
-        yield origin, _OPENERS[ending](stream) if ending else stream
+        is_parquet = content.startswith(b"PAR1")  # a.parquet.gzip is compressed only inside
+        yield origin, _OPENERS[ending](stream) if ending and not is_parquet else stream
         return
     archive = zipfile.ZipFile(stream)
-    for member in sorted(archive.infolist(), key=lambda member: member.filename):
-        if member.file_size and not PurePosixPath(member.filename).name.startswith((".", "_")):
-            inner = replace(origin, path=f"{origin.path}/{member.filename}")
-            yield from _members(inner, archive.read(member))
+    for name in sorted(archive.namelist()):
+        if not PurePosixPath(name).name.startswith((".", "_")) and (inside := archive.read(name)):
+            file = f"{origin.file}, member {name!r},"
+            yield from _members(replace(origin, file=file, path=f"{origin.path}/{name}"), inside)
 
 
 def content_digest(origin: Origin, content: bytes) -> str:
@@ -101,7 +98,7 @@ def read(origin: Origin, content: bytes) -> Iterator[Cells]:
     with reading(origin):
         parts = (part for member in _members(origin, content) for part in _parts(*member))
         for number, (title, batches) in enumerate(parts):
-            yield from (cells._replace(part=(number, title)) for cells in batches)
+            yield from (cells._replace(file=origin.file, part=(number, title)) for cells in batches)
 
 
 def _parts(origin: Origin, stream: IO[bytes]) -> Iterator[tuple[str, Iterator[Cells]]]:
@@ -129,8 +126,9 @@ def _decoded(origin: Origin, stream: IO[bytes]) -> IO[str]:
 def lines(origin: Origin, stream: IO[bytes]) -> Iterator[pa.Array]:
     text = _decoded(origin, stream)
     while block := text.read(_BATCH_BYTES) + text.readline(_BATCH_BYTES):
-        encoded = block.removesuffix("\n").encode("utf-8", "surrogateescape")
-        yield pc.split_pattern(pa.array([encoded]), b"\n").flatten()
+        encoded = block.encode("utf-8", "surrogateescape")
+        found = pc.split_pattern(pa.array([encoded]), b"\n").flatten()
+        yield found[:-1] if block[-1] == "\n" else pa.concat_arrays([found, delimited.UNENDED])
 
 
 def _csv(origin: Origin, stream: IO[bytes]) -> Iterator[Cells]:
@@ -179,25 +177,20 @@ def _sheets(
             filled = [(n, row) for n, row in batch if any(cell is not None for cell in row)]
             yield _typed_cells(origin, layout, filled, batch[-1][0])
 
-    refusals, found = [], False
+    names, refusals, found = origin.source.header, [], False
     for title, rows in sheets:
         head = list(islice(rows, HEADER_ROWS))
         texts = [("", n, [str(cell or "") for cell in row]) for n, row in enumerate(head, 1)]
         sheet = replace(origin, file=f"{origin.file}, sheet {title!r},")
         try:
-            layout = sheet.find_layout(
-                [("", 0, sheet.source.header)] if sheet.source.header else texts
-            )
+            layout = sheet.find_layout([("", 0, names)] if names else texts)
         except MissingColumns as refusal:
             if refusal.nearly:
                 raise
             refusals.append(refusal)
         else:
-            found = True
-            yield (
-                title,
-                batches(layout, islice(enumerate(chain(head, rows), 1), layout.header_row, None)),
-            )
+            found, body = True, islice(enumerate(chain(head, rows), 1), layout.header_row, None)
+            yield title, batches(layout, body)
     if not found:
         raise refusals[0]
 
@@ -210,7 +203,7 @@ def _flat(record: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]
             yield prefix + key, value
 
 
-def _json_records(text: IO[str]) -> Iterator[Any]:
+def _json_records(origin: Origin, text: IO[str]) -> Iterator[Any]:
     """Of JSON Lines, of an array, or of an object that wraps one array. None is a broken line."""
 
     def parsed(line: str) -> Any:
@@ -219,22 +212,21 @@ def _json_records(text: IO[str]) -> Iterator[Any]:
         except ValueError:
             return None
 
-    head = [text.readline(), text.readline()]
-    if (
-        head[1].strip()
-        and any(isinstance(parsed(line), dict) for line in head)
-        and not head[0].lstrip().startswith("[")
-    ):
+    head = list(islice(text, HEADER_ROWS))
+    start = [line.strip() for line in head if line.strip()][:2]
+    is_object = [isinstance(parsed(line), dict) for line in start]
+    if not start or (len(start) == 2 and any(is_object) and not start[0].startswith("[")):
         return map(parsed, chain(head, text))
-    whole = json.loads("".join(head) + text.read())
-    if isinstance(whole, dict):
-        arrays = [v for v in whole.values() if v and isinstance(v, list) and isinstance(v[0], dict)]
-        whole = arrays[0] if len(arrays) == 1 else [whole]
-    return iter(whole)
+    if not isinstance(whole := json.loads("".join(head) + text.read()), dict):
+        return iter(whole)
+    fields = dict(_flat(whole))
+    arrays = [v for v in fields.values() if isinstance(v, list) and (not v or type(v[0]) is dict)]
+    is_wrapper = arrays and sum(map(bool, arrays)) <= 1 and origin.lacking(origin.match([*fields]))
+    return iter(max(arrays, key=len) if is_wrapper else [whole])
 
 
 def _json(origin: Origin, stream: IO[bytes]) -> Iterator[Cells]:
-    records = enumerate(_json_records(_decoded(origin, stream)), 1)
+    records = enumerate(_json_records(origin, _decoded(origin, stream)), 1)
     keys: dict[str, None] = {}
     while batch := list(islice(records, BATCH_ROWS)):
         flat = [(n, dict(_flat(r)) if isinstance(r, dict) else None) for n, r in batch if r != {}]
@@ -242,7 +234,8 @@ def _json(origin: Origin, stream: IO[bytes]) -> Iterator[Cells]:
         parents = {key.rpartition(".")[0] for key in keys}  # null in some records
         headers = [key for key in keys if key not in parents]
         rows = [(n, [r.get(h) for h in headers] if r else "is not a JSON object") for n, r in flat]
-        yield _typed_cells(origin, origin.find_layout([("", 0, headers)]), rows, batch[-1][0])
+        if rows:
+            yield _typed_cells(origin, origin.find_layout([("", 0, headers)]), rows, batch[-1][0])
 
 
 def flattened(rows: pa.Table) -> pa.Table:
@@ -281,13 +274,10 @@ def open_parquet(content: bytes) -> tuple[pq.ParquetFile, pa.Schema]:
     instants = {column.path for column in file.schema if column.physical_type == "INT96"}
 
     def zoned(field: pa.Field, prefix: str = "") -> pa.Field:
+        path = prefix + field.name
         if pa.types.is_struct(field.type):
-            return field.with_type(
-                pa.struct([zoned(f, f"{prefix}{field.name}.") for f in field.type])
-            )
-        return (
-            field.with_type(pa.timestamp("us", "UTC")) if prefix + field.name in instants else field
-        )
+            return field.with_type(pa.struct([zoned(inner, f"{path}.") for inner in field.type]))
+        return field.with_type(pa.timestamp("us", "UTC")) if path in instants else field
 
     return file, pa.schema(map(zoned, file.schema_arrow))
 

@@ -54,64 +54,49 @@ def parse(parser: Parser, cells: Cells, *, hashed: bool = False) -> tuple[Summar
     rows = parser.rows(cells, readings)
 
     def column(name: str, kind: pa.DataType) -> pa.Array:
-        return (
-            rows[name].combine_chunks() if name in rows.column_names else pa.nulls(len(rows), kind)
-        )
+        has_it = name in rows.column_names
+        return rows[name].combine_chunks() if has_it else pa.nulls(len(rows), kind)
 
     amount, digests = column("amount", pa.float64()), np.zeros(len(rows), np.uint64)
     if hashed:
         texts = rows.drop_columns("row").to_pandas().astype(str)
         digests = pd.util.hash_pandas_object(texts, index=False).to_numpy() >> np.uint64(24)
-    keys = {
-        "date": column("date", pa.date32()),
-        "outcome": rows["outcome"],
-        "reason": rows["reason"],
-    }
+    keys = {"date": column("date", pa.date32())} | {key: rows[key] for key in ("outcome", "reason")}
     measures = {
         "amount": pc.round(pc.multiply(amount, SCALE)).cast(pa.int64(), safe=False),
         "row": rows["row"],
         "negative": column("unexplained_negative", pa.bool_()).fill_null(False),
         "digest": digests,
     }
-    sums = [([], "count_all"), ("amount", "sum"), ("row", "min"), ("negative", "sum")]
-    tally = pa.table(keys | measures).group_by(list(keys), use_threads=False)
-    groups = [
-        Group(cells.file, *g.values())
-        for g in tally.aggregate([*sums, ("digest", "sum")]).to_pylist()
-    ]
+    sums = [(name, "min" if name == "row" else "sum") for name in measures]
+    grouped = pa.table(keys | measures).group_by(list(keys), use_threads=False)
+    tally = grouped.aggregate([([], "count_all"), *sums]).to_pylist()
+    groups = [Group(cells.file, *group.values()) for group in tally]
 
-    accepted = (
-        amount.filter(pc.equal(column("outcome", pa.string()), "accepted")).drop_null().to_numpy()
-    )
+    accepted = amount.filter(pc.equal(rows["outcome"], "accepted")).drop_null().to_numpy()
     sales = accepted[accepted > 0]
     ids = pc.unique(column("customer_id", pa.string())[:2000]).drop_null().to_pylist()
-    counts = Counter(
-        {name: int(readings[name].given.sum()) for name in readings if name in WATCHED}
-    )
+    counts = Counter({c: int(readings[c].given.sum()) for c in readings if c in WATCHED})
     counts.update(rows=len(rows), sales=len(sales), refunds=int((accepted < 0).sum()))
     counts.update(customers=len(ids), cards=sum(map(is_card_number, ids)))
     sample = np.quantile(sales, np.linspace(0, 1, 101)) if len(sales) else sales
-    evidence = _evidence(parser, cells, readings)
-    summary = Summary(
-        cells.file, cells.part, cells.span, cells.layout, evidence, groups, counts, sample
-    )
-    return summary, rows
+    place = (cells.file, cells.part, cells.span, cells.layout)
+    return Summary(*place, _evidence(parser, cells, readings), groups, counts, sample), rows
 
 
 def _evidence(parser: Parser, cells: Cells, readings: dict[str, Reading]) -> Evidence:
-    evidence = Evidence()
-    for column, (_, value, other, unit, text) in readings.items():
+    evidence, has_year = Evidence(), "year" in cells.columns | cells.layout.constants
+    for column, (_, value, other, unit, text, _) in readings.items():
         kind = parser.contract.kind(column)
         if kind in (*TIMES, *NUMERIC) and value is not other:
             convention = "day_first" if kind in TIMES else "decimal_comma"
-            for side, (this, that) in {False: (value, other), True: (other, value)}.items():
-                evidence.votes[convention, side] += pc.and_(
-                    this.is_valid(), that.is_null()
-                ).true_count
+            for side, this, that in ((False, value, other), (True, other, value)):
+                only_so = pc.and_(this.is_valid(), that.is_null())
+                evidence.votes[convention, side] += only_so.true_count
             for at in np.flatnonzero(is_true(pc.not_equal(value, other)))[:1]:
                 place = f"{cells.file}, row {cells.rows[at]}: {column}"
                 evidence.doubts.setdefault(convention, place)
-        if kind == "time" and text is not None and not parser.source.date_format:
+        if kind == "time" and text is not None and not (parser.source.date_format or has_year):
             for day in text.unique().drop_null()[:1000].to_pylist():
                 if (vote := suggests_year_first(day, parser.today)) is not None:
                     evidence.votes["year_first", vote] += 1

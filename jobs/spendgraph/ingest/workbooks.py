@@ -2,6 +2,7 @@
 
 import io
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -20,7 +21,7 @@ def xlsx_sheets(content: bytes) -> Iterator[tuple[str, Rows]]:
             # openpyxl lists merged cells only when it holds every cell of the book in memory.
             merged = re.findall(rb'mergeCell ref="([\w:]+)"', sheet._get_source().read())
             bounds = (range_boundaries(cells.decode()) for cells in merged)
-            rows = ([_shown(c.value, c.number_format) for c in row] for row in sheet.iter_rows())
+            rows = ([_shown(c.value, c.number_format or "") for c in row] for row in sheet.rows)
             yield sheet.title, _filled(rows, [(c - 1, a - 1, b - 1) for c, a, _, b in bounds])
 
 
@@ -34,9 +35,8 @@ def xls_sheets(content: bytes) -> Iterator[tuple[str, Rows]]:
             return xlrd.xldate_as_datetime(cell.value, book.datemode)
         if cell.ctype == xlrd.XL_CELL_ERROR:
             return xlrd.error_text_from_code[cell.value]
-        return _shown(
-            cell.value, book.format_map[book.xf_list[cell.xf_index].format_key].format_str
-        )
+        number_format = book.format_map[book.xf_list[cell.xf_index].format_key]
+        return _shown(cell.value, number_format.format_str or "")
 
     for sheet in book.sheets():
         if sheet.visibility == 0:
@@ -44,26 +44,27 @@ def xls_sheets(content: bytes) -> Iterator[tuple[str, Rows]]:
             yield sheet.name, _filled(rows, [(c, a, b - 1) for a, b, c, _ in sheet.merged_cells])
 
 
-def _shown(value: Any, number_format: str | None) -> Any:
+def _shown(value: Any, number_format: str) -> Any:
     """A cell's value, but as it is shown where the format adds meaning: 10%, or 00742."""
     if type(value) in (int, float):
-        if "%" in (number_format or ""):
+        if "%" in number_format:
             return f"{value * 100:.10g}e0%"
         if abs(value) >= 1e15:  # Excel keeps 15 digits
             return float(value)
-        if re.fullmatch("00+", number_format or "") and value == int(value):
-            return f"{int(value):0{len(number_format or '')}}"
+        if re.fullmatch("00+", number_format) and value == int(value):
+            return f"{int(value):0{len(number_format)}}"
     return None if value == "" else value
 
 
 def _filled(rows: Iterable[list[Any]], merges: list[Merge]) -> Rows:
     """A cell that is merged down several rows gives its value to each."""
-    below = {(row, column) for column, first, last in merges for row in range(first + 1, last + 1)}
+    below = defaultdict(list)
+    for column, first, last in merges:
+        for number in range(first + 1, last + 1):
+            below[number].append(column)
     above: list[Any] = []
     for number, row in enumerate(rows):
-        if below:
-            row += [None] * (len(above) - len(row))
-            row[: len(above)] = [
-                up if (number, at) in below else row[at] for at, up in enumerate(above)
-            ]
+        for column in below.get(number, ()):
+            row += [None] * (column + 1 - len(row))
+            row[column] = above[column] if column < len(above) else None
         yield (above := row)
