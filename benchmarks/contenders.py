@@ -17,7 +17,7 @@ from spendgraph import pipeline, tables
 from spendgraph.cadence import DAY, month_end
 from spendgraph.campaigns.audiences import Targeting
 from spendgraph.campaigns.matching import Matcher
-from spendgraph.campaigns.salience import customer_blocks, scored, with_merchants
+from spendgraph.campaigns.salience import customer_blocks, reported, scored, with_merchants
 from spendgraph.customers.consent import marketable
 from spendgraph.customers.profiles import newest_model
 from spendgraph.frames import Blocks, local_frame, to_pandas
@@ -97,7 +97,7 @@ class Bank:
         )
         live = self.tonight(tables.CAMPAIGN_SALIENCE).where("status IN ('active', 'capped')")
         live = live.select("campaign_id", "salience", "audience_size").join(
-            inputs["campaigns"], "campaign_id"
+            reported(inputs["versions"], LAST_DAY), "campaign_id"
         )
         people = [inputs[table] for table in ("profiles", "segments", "likelihoods")]
         if name == "ours":

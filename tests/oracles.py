@@ -105,3 +105,24 @@ def factors(sales, merchant):
             "fitness": 1 - (usual - asked).abs() / np.maximum(usual, asked),
         }
     )
+
+
+def reward_total(trade, accepted_on, terms):
+    """One customer's cashback from one percent offer. `trade` is dates and amounts, in order."""
+    bought = []  # each is [date, amount, what is left, whether it is rewarded]
+    for day, amount in trade:
+        if amount > 0:
+            used = sum(1 for _, _, left, rewarded in bought if rewarded and left)
+            fits = max(accepted_on, terms["start_date"]) <= day <= terms["end_date"]
+            fits = fits and amount >= (terms["min_amount"] or 0)
+            bought.append([day, amount, amount, fits and used < (terms["max_per_customer"] or 1)])
+            continue
+        recent = [row for row in reversed(bought) if (day - row[0]).days <= 90]
+        exact = [row for row in recent if row[1] == row[2] == -amount]
+        for row in [r for r in exact if not r[3]] + exact + [r for r in recent if r[2] >= -amount]:
+            row[2] += amount
+            break
+    kept = [left for _, _, left, rewarded in bought if rewarded]
+    return sum(
+        left * terms["discount"] / 100 for left in kept if left >= (terms["min_amount"] or 0)
+    )

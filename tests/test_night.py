@@ -25,7 +25,10 @@ def night(bank):
 
 
 def test_every_declared_table_is_published(night):
-    assert tables.ALL.keys() - night.keys() == {"published", "runs", "redelivered", "last_versions"}
+    assert tables.ALL.keys() - night.keys() == {
+        *("published", "revisions", "runs", "redelivered", "last_versions"),
+        *("adjustments", "withheld_recommendations"),
+    }
 
 
 def test_rows_and_amounts_reconcile(bank, night):
@@ -177,12 +180,9 @@ def test_recommendations_are_new_trading_and_for_everyone_who_consents(night):
 
 def test_discounts_equal_cashback(night):
     charged, credited = night["merchant_statements"], night["customer_statements"]
-    assert (
-        charged["total"].sum()
-        == credited["total"].sum()
-        == night["redemptions"]["reward"].sum()
-        > 0
-    )
+    in_may = night["redemptions"][night["redemptions"]["date"].astype(str) >= "2026-05-01"]
+    assert charged["total"].sum() == credited["total"].sum() == in_may["reward"].sum() > 0
+    assert len(in_may) < len(night["redemptions"])  # earlier ones count, but aren't paid here
 
 
 def test_explain_agrees_with_the_tables(bank, night):
@@ -200,12 +200,14 @@ def test_explain_agrees_with_the_tables(bank, night):
 
 def test_the_other_commands(bank, night, tmp_path):
     bank = bank.copy(tmp_path)
+    before = sorted(bank.warehouse.rglob("*"))
     campaign = night["campaign_salience"].nlargest(1, "audience_size").iloc[0]
     assert f"Audience: {campaign['audience_size']:,} " in bank(
         f"preview --campaign {campaign['campaign_id']}"
     )
     assert "No good campaign" in bank.refuses("preview --campaign nonesuch")
     assert "All is in order" in bank("check")
+    assert sorted(bank.warehouse.rglob("*")) == before
     assert "12 months of history" in bank.refuses("evaluate performance")
     said = bank(f"evaluate likelihood --out {tmp_path}/out")
     assert all(word in said for word in ("logistic: months", "+ demographics", "recall@0.7"))

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import time
 
@@ -17,7 +18,7 @@ from spendgraph.runtime import lease
 from spendgraph.runtime.files import Files
 from spendgraph.runtime.warehouse import Warehouse
 
-RECORDS = [name for name, table in tables.ALL.items() if table.record]
+RECORDS = [name for name, table in tables.ALL.items() if table.record and table.cadence]
 SATURDAY, SUNDAY = "run --date 2026-05-30", "run --date 2026-05-31"
 ROWS = "customer_id,merchant_id,timestamp,amount\n"
 
@@ -76,7 +77,7 @@ def test_a_late_row_is_named_and_a_backfill_resumes_and_restates_it(
     )
 
 
-def test_offers_are_written_once_and_withdrawn_consent_ends_them(saturday, tmp_path):
+def test_offers_are_written_once_and_withdrawn_consent_ends_them(saturday, tmp_path, monkeypatch):
     bank, offers = saturday.copy(tmp_path), saturday.read("offers")
     leaver = offers["customer_id"].iloc[-1]
     customers = pd.read_csv(bank.folder / "landing/customers.csv", dtype=str)
@@ -85,6 +86,8 @@ def test_offers_are_written_once_and_withdrawn_consent_ends_them(saturday, tmp_p
     campaigns = pd.read_csv(bank.folder / "landing/campaigns.csv", dtype=str)
     mangled = offers["campaign_id"].iloc[-1]
     campaigns.loc[campaigns["campaign_id"] == mangled, "end_date"] = "soon"
+    paused = min(set(offers["campaign_id"]) - {mangled})
+    campaigns.loc[campaigns["campaign_id"] == paused, "status"] = "paused"
     bank.write("landing/campaigns.csv", campaigns)
 
     said = bank(SATURDAY)
@@ -93,15 +96,33 @@ def test_offers_are_written_once_and_withdrawn_consent_ends_them(saturday, tmp_p
     assert leaver not in set(bank.night()["recommendations"]["customer_id"])
     assert "only the newest" in bank.refuses("run --date 2026-05-29 --reissue")
 
+    with monkeypatch.context() as patch:
+        fail_writing(patch, "published")
+        assert "disk full" in bank._call(f"{SATURDAY} --reissue")[2]
+    pd.testing.assert_frame_equal(bank.read("offers"), offers)
+
     bank(f"{SATURDAY} --reissue")
     night = bank.night()
     assert len(night["offers"]) and leaver not in set(night["offers"]["customer_id"])
-    assert mangled not in set(night["offers"]["campaign_id"]) and mangled in set(
-        night["redemptions"]["campaign_id"]
-    )
+    offered = set(night["offers"]["campaign_id"])
+    assert mangled in offered and paused not in offered  # the last good version goes on
     pd.testing.assert_frame_equal(
         bank.read("offers", "2026-05-29"), saturday.read("offers", "2026-05-29")
     )
+
+
+def test_a_list_returns_with_its_customer(saturday, tmp_path):
+    bank, lists = saturday.copy(tmp_path), saturday.night()["recommendations"]
+    bank.config.write_text(
+        re.sub(r"\[sources.(campaigns|offer_events)\]\n.*", "", bank.config.read_text())
+    )
+    whole = (bank.folder / "landing/customers.csv").read_text()
+    bank.write("landing/customers.csv", "\n".join(whole.splitlines()[:200]))
+    bank(f"{SATURDAY} --accept-feed")
+    assert 0 < len(bank.night()["recommendations"]) < len(lists)
+    bank.write("landing/customers.csv", whole)
+    bank(SATURDAY)
+    pd.testing.assert_frame_equal(bank.night()["recommendations"], lists)
 
 
 def test_a_failed_night_leaves_no_record_and_failed_training_stops_nothing(
@@ -232,7 +253,7 @@ def test_an_erased_customer_leaves_no_trace_and_stays_out(bank, tmp_path):
     assert (
         after["customer_statements"]["total"].sum() == before["merchant_statements"]["total"].sum()
     )
-    owed = after["redemptions"].groupby("customer_id")["reward"].sum()
+    owed = after["reward_entries"].groupby("customer_id")["amount"].sum()
     assert (
         owed[owed > 0].to_dict()
         == after["customer_statements"].set_index("customer_id")["total"].to_dict()

@@ -11,6 +11,7 @@ from public_data import public_data
 from spendgraph import mcc
 from spendgraph.metrics import calibration_error, rmse
 
+pytestmark = pytest.mark.slow
 NIGHT = "2019-06-30"
 SETTINGS = """
 timezone = "America/Toronto"

@@ -15,7 +15,16 @@ from spendgraph.ingest.sources import SOURCES
 from spendgraph.settings import load
 
 PACKAGE = ROOT / "jobs" / "spendgraph"
-DOMAINS = {"ingest", "merchants", "credit", "customers", "campaigns", "recommend", "simulate"}
+DOMAINS = {
+    "rewards",
+    "ingest",
+    "merchants",
+    "credit",
+    "customers",
+    "campaigns",
+    "recommend",
+    "simulate",
+}
 ABOVE_DOMAINS = {"cli", "commands", "report", "pipeline", "runtime"}
 
 

@@ -1,3 +1,3 @@
 """Card transactions in; merchant, credit, recommendation and campaign tables out."""
 
-__version__ = "0.1.3"
+__version__ = "0.2.0"

@@ -82,7 +82,7 @@ def parser() -> argparse.ArgumentParser:
     sub.add_argument("--out", type=Path, metavar="DIR", help="also save the tables, and any plots")
     sub = command("preview", "analyse", "Size up a campaign before its launch.")
     sub.add_argument("--campaign", required=True, metavar="ID")
-    sub = command("explain", "look", "Say why each campaign was or wasn't offered to a customer.")
+    sub = command("explain", "look", "Say why a customer did or didn't get each offer and reward.")
     sub.add_argument("--customer", required=True, metavar="ID")
     dated(sub)
     sub = command("export-embeddings", "analyse", "Write merchant vectors for a third party.")

@@ -38,6 +38,10 @@ class Table:
     """SQL conditions that no row may break."""
     record: bool = False
     """Once published, never rebuilt."""
+    final: bool = False
+    """A record of money. It is only appended to, and stands even before it is published."""
+    may_be_null: tuple[str, ...] = ()
+    """Columns of the key that some rows lack."""
     money: bool = False
     """An erased customer's rows stay, under a token."""
 
@@ -91,6 +95,21 @@ class Read:
     newest: bool = False
 
 
+class Progress(NamedTuple):
+    """How far the warehouse has come. A job that asks for it can skip what it has seen."""
+
+    first_night: date
+    last_night: date | None
+    """When the job last ran, unless its settings have changed since."""
+    changed: dict[str, set[date]]
+    """By table, the days whose rows have changed since then."""
+    days: dict[str, set[date]]
+    """By table, the days that have ever had rows."""
+    decimals: int
+    upgraded_on: date
+    """The last statement of format 1."""
+
+
 @dataclass(frozen=True, eq=False)
 class Job:
     """A pure function, called with `reads` by keyword. It returns a frame for each of `writes`.
@@ -119,3 +138,7 @@ class Job:
     @property
     def record(self) -> bool:
         return self.writes[0].record
+
+    @property
+    def final(self) -> bool:
+        return self.writes[0].final

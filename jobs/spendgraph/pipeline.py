@@ -4,7 +4,7 @@ from functools import partial
 
 from spendgraph import tables as t
 from spendgraph.cadence import Cadence
-from spendgraph.campaigns import offers, rewards, salience, statements
+from spendgraph.campaigns import offers, salience
 from spendgraph.credit import decisions
 from spendgraph.customers import likelihood, profiles
 from spendgraph.declare import Job
@@ -13,6 +13,7 @@ from spendgraph.kernels.pacing import Priors
 from spendgraph.merchants import features, labels, performance
 from spendgraph.merchants.activity import PERIOD_MONTHS
 from spendgraph.recommend import weekly
+from spendgraph.rewards import entries, statements
 from spendgraph.settings import Settings
 
 NIGHTLY, WEEKLY, MONTHLY = Cadence
@@ -22,10 +23,13 @@ def jobs(s: Settings) -> list[Job]:
     known = {"customers": t.CUSTOMERS.now(), "merchants": t.MERCHANTS.now()}
     located = known | {"postal_codes": t.POSTAL_CODES.now()}
     last_year = {"purchases": t.PURCHASES.trailing(days=HISTORY_DAYS)}
+    versions = {"versions": t.CAMPAIGN_VERSIONS.now()}
     promises = {
         "purchases": t.PURCHASES.to_date(),
         "events": t.OFFER_EVENTS.to_date(),
-        "campaigns": t.CAMPAIGNS.now(),
+        "draws": t.CAMPAIGN_DRAWS.earlier(),
+        "posted": t.REWARD_ENTRIES.to_date(),
+        **versions,
     }
     label_ages = range(0, 3 * s.performance.cutoffs, 3)
     snapshot_ages = [0, *(age + PERIOD_MONTHS for age in label_ages)]
@@ -89,14 +93,25 @@ def jobs(s: Settings) -> list[Job]:
             model="likelihood",
         ),
         Job(
+            "rewards",
+            partial(entries.entries, settings=s.rewards, timezone=s.timezone),
+            reads={"adjustments": t.ADJUSTMENTS.to_date(), **promises},
+            writes=(t.REWARD_ENTRIES,),
+            cadence=NIGHTLY,
+            needs=("campaigns", "offer_events"),
+        ),
+        Job(
             "statements",
-            partial(statements.statements, fees=s.fees),
+            partial(statements.statements, settings=s.rewards, fees=s.fees),
             reads={
-                "charged": t.MERCHANT_STATEMENTS.earlier(),
-                "credited": t.CUSTOMER_STATEMENTS.earlier(),
-                **promises,
+                "entries": t.REWARD_ENTRIES.trailing(months=1),
+                "events": t.OFFER_EVENTS.to_date(),
+                "billed": t.STATEMENT_LINES.earlier(),
+                "merchants": t.MERCHANTS.now(),
+                **last_year,
+                **versions,
             },
-            writes=(t.MERCHANT_STATEMENTS, t.CUSTOMER_STATEMENTS),
+            writes=(t.MERCHANT_STATEMENTS, t.STATEMENT_LINES, t.CUSTOMER_STATEMENTS),
             cadence=MONTHLY,
             needs=("campaigns", "offer_events"),
         ),
@@ -131,9 +146,9 @@ def jobs(s: Settings) -> list[Job]:
         ),
         Job(
             "redemptions",
-            partial(rewards.redemptions),
+            partial(entries.redemptions, settings=s.rewards, timezone=s.timezone),
             reads=promises,
-            writes=(t.REDEMPTIONS,),
+            writes=(t.REDEMPTIONS, t.ACCEPTANCE_COUNTS),
             cadence=NIGHTLY,
             needs=("campaigns", "offer_events"),
         ),
@@ -145,10 +160,11 @@ def jobs(s: Settings) -> list[Job]:
                 settings=s.offers,
                 priors=Priors(**s.pacing.model_dump()),
                 fees=s.fees,
+                refund_days=s.rewards.refund_days,
                 seed=s.seed,
             ),
             reads={
-                "campaigns": t.CAMPAIGNS.now(),
+                **versions,
                 "catalogue": t.MERCHANT_CATALOGUE.now(),
                 "profiles": t.CUSTOMER_PROFILES.now(),
                 "segments": t.CUSTOMER_SEGMENTS.now(),
@@ -170,7 +186,7 @@ def jobs(s: Settings) -> list[Job]:
             reads={
                 "salience": t.CUSTOMER_SALIENCE.now(),
                 "earlier_draws": t.CAMPAIGN_DRAWS.earlier(),
-                "campaigns": t.CAMPAIGNS.now(),
+                **versions,
             },
             writes=(t.OFFERS, t.CAMPAIGN_DRAWS, t.OFFER_COUNTS),
             cadence=NIGHTLY,
@@ -181,7 +197,7 @@ def jobs(s: Settings) -> list[Job]:
             partial(offers.lift),
             reads={
                 "draws": t.CAMPAIGN_DRAWS.earlier(),
-                "campaigns": t.CAMPAIGNS.now(),
+                **versions,
                 "purchases": t.PURCHASES.to_date(),
             },
             writes=(t.CAMPAIGN_LIFT,),

@@ -4,6 +4,7 @@ import codecs
 import os
 import re
 import tomllib
+from datetime import date
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_args
@@ -193,6 +194,13 @@ class FeeSettings(Section):
     redemption: Amount = doc(0, "For each redemption")
 
 
+class RewardSettings(Section):
+    since: date | None = doc(
+        None, "Nothing earlier is paid or billed. Unset: the first run's month"
+    )
+    refund_days: Count = doc(90, "A refund can return a purchase that is this many days old")
+
+
 class UpkeepSettings(Section):
     keep_days: Count | None = doc(None, "Older per-customer scores are deleted; records never are")
     vacuum_days: Annotated[int, Field(ge=1)] = doc(7, "Replaced files are kept this long")
@@ -216,6 +224,7 @@ class Settings(Section):
     recommend: RecommendSettings = RecommendSettings()
     offers: OfferSettings = OfferSettings()
     pacing: PacingSettings = PacingSettings()
+    rewards: RewardSettings = RewardSettings()
     fees: FeeSettings = FeeSettings()
     upkeep: UpkeepSettings = UpkeepSettings()
 

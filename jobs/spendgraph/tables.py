@@ -23,6 +23,7 @@ TOKEN_PREFIX = "erased-"
 CUSTOMER = {"customer_id": text("The customer")}
 MERCHANT = {"merchant_id": text("The merchant")}
 CAMPAIGN = {"campaign_id": text("The campaign")}
+VERSION = {"version": count("Of the campaign's terms, from 1")}
 CATEGORY = {"category": text("The source's own category, else the group of the MCC")}
 TRADE = {"mcc": text("Merchant category code, four characters"), **CATEGORY}
 POINT = {"latitude": number("Degrees north"), "longitude": number("Degrees east")}
@@ -108,6 +109,20 @@ CREDIT_INDICATORS = Table(
     {**MERCHANT, "extras": Column("map<string,string>", "Indicators by name"), **DELIVERED},
 )
 
+ADJUSTMENTS = Table(
+    "adjustments",
+    "One row per manual credit, such as for goodwill. Each adjustment_id is posted once.",
+    {
+        "adjustment_id": text("The bank's own"),
+        **CUSTOMER,
+        **CAMPAIGN,
+        "amount": money("Negative to undo a credit"),
+        "stated_reason": text("The source's reason"),
+        **DELIVERED,
+    },
+    money=True,
+)
+
 # Dimensions: undated sources, as they stand now.
 
 CUSTOMERS = Table(
@@ -189,8 +204,26 @@ CAMPAIGNS = Table(
         "banner": text("Address of the picture"),
         "link": text("Address of the offer"),
         "extras": Column("map<string,string>", "Other languages: title_fr, description_fr, ..."),
+        "changed_by": text("Who last edited the row, as the sheet says"),
     },
     key=("campaign_id",),
+)
+CAMPAIGN_VERSIONS = Table(
+    "campaign_versions",
+    "One row per version of a campaign's terms. An acceptance keeps its version's for good.",
+    {
+        "as_of": day("The first unpublished night that saw it"),
+        **CAMPAIGN,
+        **VERSION,
+        "first_night": day("The first night that may use it; a first version's can be earlier"),
+        "binds_from": day("It binds acceptances from this day, until a later version does"),
+        "began": day("For an id that is reused, the day after its old end; else 1970-01-01"),
+        **CAMPAIGNS.columns,
+        "holdout": number("Share of the audience held out"),
+        "holdout_seed": count("The seed that chose them"),
+    },
+    key=("campaign_id", "version"),
+    record=True,
 )
 
 # Merchants.
@@ -415,6 +448,12 @@ RECOMMENDATIONS = Table(
     key=("customer_id", "rank"),
 )
 
+WITHHELD_RECOMMENDATIONS = Table(
+    "withheld_recommendations",
+    "This week's lists of customers who have left the customers source. They return with them.",
+    RECOMMENDATIONS.fields,
+)
+
 # Campaigns. Offers for as_of are shown on the day after.
 
 CAMPAIGN_SALIENCE = Table(
@@ -461,6 +500,7 @@ CUSTOMER_SALIENCE = Table(
         "held_out": flag("In the campaign's control group"),
         "servable": flag("False for holdouts and spent quotas"),
         "draw": count("Its rank in tonight's draw, if drawn; a holdout's is the rank it lost"),
+        **VERSION,
     },
     NIGHTLY,
     key=("customer_id", "campaign_id"),
@@ -469,7 +509,7 @@ CUSTOMER_SALIENCE = Table(
 OFFERS = Table(
     "offers",
     "The offers to show each customer on the day after as_of.",
-    {**CUSTOMER, "rank": count("From 1"), **CAMPAIGN, **MERCHANT, **SCORES},
+    {**CUSTOMER, "rank": count("From 1"), **CAMPAIGN, **MERCHANT, **SCORES, **VERSION},
     NIGHTLY,
     key=("customer_id", "rank"),
     record=True,
@@ -490,9 +530,53 @@ OFFER_COUNTS = Table(
     key=("campaign_id",),
     record=True,
 )
+REWARD_ENTRIES = Table(
+    "reward_entries",
+    "One row per reward, and per later change to it, under the night that posted it.",
+    {
+        "entry_id": text("Never used twice"),
+        "reward_id": text("Shared by the entries of one reward; null for a manual adjustment"),
+        **CUSTOMER,
+        **CAMPAIGN,
+        **VERSION,
+        "merchant_id": text("The advertiser, who is charged"),
+        "transaction_id": text("The purchase's, if it has one; or the adjustment_id"),
+        "date": day("Of the purchase, the refund, the correction or the adjustment"),
+        "kind": text("earned, reversed or adjusted"),
+        "amount": money("Credited to the customer; negative for a reversal"),
+        "reason": text("What caused it"),
+        "number": count("Its place among its reward's entries, from 1"),
+        "accepted_on": day("When the offer was accepted"),
+        "served": flag("Whether `offers` had given the customer that offer by then"),
+        "purchased_on": day("The purchase's business day"),
+        "purchased_at": instant("Its time"),
+        "purchased_from": text("Its merchant_id"),
+        "purchase_amount": money("Its amount now; 0 if it was reversed"),
+        "refunded": money("How much of it has been refunded"),
+        "reward": money("The sum of the reward's entries, up to this one"),
+    },
+    NIGHTLY,
+    key=("entry_id",),
+    rules=("reward >= 0",),
+    record=True,
+    final=True,
+    money=True,
+)
+ACCEPTANCE_COUNTS = Table(
+    "acceptance_counts",
+    "One row per campaign of `redemptions`, or unknown campaign, that customers have accepted.",
+    {
+        **CAMPAIGN,
+        "known": flag("False if it was never in the campaigns source"),
+        "acceptances": count("Customers who have accepted"),
+        "unserved": count("Those whom `offers` had not given it, such as holdouts"),
+    },
+    NIGHTLY,
+    key=("campaign_id",),
+)
 REDEMPTIONS = Table(
     "redemptions",
-    "Every rewarded purchase up to as_of. Each night holds them all, so read one night.",
+    "Every rewarded purchase of the campaigns that are open, or within their refund window.",
     {
         **CUSTOMER,
         **CAMPAIGN,
@@ -531,7 +615,7 @@ MERCHANT_STATEMENTS = Table(
         **MERCHANT,
         "discounts": money("Rewards on this month's purchases"),
         "fees": money("Subscription, impression and redemption fees"),
-        "corrections": money("Changes to earlier months' rewards: refunds and late rows"),
+        "corrections": money("Adjustments, and changes to earlier months' rewards"),
         "total": money("Their sum"),
         "impressions": count("Not charged for before"),
         "redemptions": count("Not charged for before"),
@@ -540,6 +624,24 @@ MERCHANT_STATEMENTS = Table(
     key=("merchant_id",),
     rules=("total = discounts + fees + corrections",),
     record=True,
+    final=True,
+)
+STATEMENT_LINES = Table(
+    "statement_lines",
+    "One row per campaign and item of each merchant's statement. They add up to its total.",
+    {
+        **MERCHANT,
+        "campaign_id": text("Null for a subscription"),
+        "item": text("rewards, corrections, adjustments, impression, redemption or subscription"),
+        "quantity": count("Entries, impressions, redemptions or months"),
+        "amount": money("Charged"),
+        "months": Column("array<date>", "The ends of the months that a subscription pays for"),
+    },
+    MONTHLY,
+    key=("merchant_id", "campaign_id", "item"),
+    may_be_null=("campaign_id",),
+    record=True,
+    final=True,
 )
 CUSTOMER_STATEMENTS = Table(
     "customer_statements",
@@ -547,13 +649,14 @@ CUSTOMER_STATEMENTS = Table(
     {
         **CUSTOMER,
         "cashback": money("Rewards on this month's purchases"),
-        "corrections": money("Changes to earlier months' rewards: refunds and late rows"),
+        "corrections": money("Adjustments, and changes to earlier months' rewards"),
         "total": money("Their sum"),
     },
     MONTHLY,
     key=("customer_id",),
     rules=("total = cashback + corrections",),
     record=True,
+    final=True,
     money=True,
 )
 
@@ -603,9 +706,41 @@ PUBLISHED = Table(
         "table_name": text("The table"),
         "version": count("Its Delta version"),
         "table_as_of": day("Its as_of for this night"),
+        "revision": count("From 1. `revisions` keeps the earlier ones"),
     },
     NIGHTLY,
     key=("table_name",),
+)
+REVISIONS = Table(
+    "revisions",
+    "One row per publication of a night: what decided it. Rows are only ever added.",
+    {
+        "as_of": day("The night"),
+        "revision": count("From 1"),
+        "published_at": instant("By the clock"),
+        "command": text("run, reissue, backfill or erase"),
+        "code_version": text("Of spendgraph"),
+        "code_digest": text("SHA-256 of its source"),
+        "settings": text("All of them, less secrets, as JSON"),
+        "last_delivery": count("The night knew the rows of delivery_log up to this sequence"),
+        "tables": Column("map<string,bigint>", "The Delta version of each table"),
+    },
+    key=("as_of", "revision"),
+    record=True,
+)
+DELIVERY_LOG = Table(
+    "delivery_log",
+    "One row each time that a file is read or withdrawn. Rows are only ever added.",
+    {
+        "sequence": count("Shared by the files of one commit, and never lower than before"),
+        "logged_at": instant("By the clock"),
+        "source": text("The source"),
+        "file": POSITION["file"],
+        "digest": DELIVERIES.columns["digest"],
+        "event": text("read or withdrawn"),
+        "rows": count("Rows in, with those that stay from its earlier versions"),
+    },
+    record=True,
 )
 RUNS = Table(
     "runs",
@@ -630,7 +765,8 @@ SOURCES = {
     "transactions": PURCHASES,
     **{table.name: table for table in (MERCHANTS, CUSTOMERS, DISTRICTS, PLACES, POSTAL_CODES)},
     **{
-        table.name: table for table in (CAMPAIGNS, OFFER_EVENTS, CREDIT_OUTCOMES, CREDIT_INDICATORS)
+        table.name: table
+        for table in (CAMPAIGNS, OFFER_EVENTS, CREDIT_OUTCOMES, CREDIT_INDICATORS, ADJUSTMENTS)
     },
 }
 """The table that each source fills."""

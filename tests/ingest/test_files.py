@@ -260,12 +260,22 @@ def test_a_campaign_as_a_marketer_types_it():
         ({"Discount": 120}, "above 100"),
         ({"Opportunity": "keep_customers", "Loyalty": "competitors"}, "contradict"),
         ({"Opportunity": "world domination"}, "opportunity is not one of"),
+        ({"Discount": 60}, "over 50% needs a cap"),
         ({"Holdout": 10}, "holdout must be a share"),
     ],
 )
 def test_an_impossible_campaign_has_a_reason(change, reason):
     sheet = pd.DataFrame([CAMPAIGN | {"Discount": 5} | change]).to_csv(index=False)
     assert reason in read(sheet, name="campaigns")["reason"][0]
+
+
+def test_a_column_of_numbers_must_be_understood():
+    sheet = pd.DataFrame([CAMPAIGN | {"Discount": 5, "Budget": "$2,000"}]).to_csv()
+    with pytest.raises(
+        UserError, match=r"'Budget', that is not understood.\nIf it means max_total_cost"
+    ):
+        read(sheet, name="campaigns")
+    assert list(read(sheet, name="campaigns", ignore_columns=["budget"])["outcome"]) == ["accepted"]
 
 
 def test_a_misspelt_cap_is_not_ignored():

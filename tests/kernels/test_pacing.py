@@ -156,3 +156,14 @@ def test_any_feed_gives_a_sound_answer_whatever_its_order(terms, daily, redempti
     assert result.quota is None or 0 <= result.quota <= terms.audience_size
     if terms.max_total_cost is not None and result.spent + result.committed >= terms.max_total_cost:
         assert result.quota == 0
+
+
+def test_a_capped_campaign_holds_when_its_events_fall_silent():
+    terms = Terms(60, 12, 400, 100_000, 5.0, max_redemption_cost=2000)
+
+    def quota(days_heard, **more):
+        history = History([1000] * 12, [300] * days_heard, [12] * days_heard)
+        return pace(replace(terms, **more), history).quota
+
+    assert quota(11) > 0 and quota(10) == quota(12, feed_is_silent=True) == 0
+    assert quota(10, max_redemption_cost=None) is None

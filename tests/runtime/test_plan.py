@@ -82,6 +82,22 @@ def test_an_undated_source_outdates_only_the_newest_night(plan):
     assert plan.stale(profiles, SATURDAY, undated=True) and plan.stale_dates() == []
 
 
+def test_each_month_end_that_was_skipped_is_posted_and_stated_in_order():
+    settings = Settings(warehouse="w", sources=SOURCES | {"offer_events": Source(path="p")})
+    january = date(2024, 1, 31)
+    ledger = Ledger(
+        last_run=january, sealed={"merchant_statements": january, "reward_entries": january}
+    )
+    plan = Plan(pipeline.jobs(settings), settings, ledger)
+    due = [(job.name, str(day)) for job, day in plan.postings(date(2024, 3, 2))]
+    assert due == [
+        ("rewards", "2024-02-29"),
+        ("statements", "2024-02-29"),
+        ("rewards", "2024-03-02"),
+    ]
+    assert not list(plan.postings(date(2024, 1, 20)))
+
+
 def test_a_record_is_written_once_and_never_for_a_past_night(plan):
     (offers,) = plan.named(["offers"])
     plan.ledger.last_run = plan.ledger.sealed["offers"] = FRIDAY

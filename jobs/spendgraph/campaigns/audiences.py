@@ -106,7 +106,11 @@ class Targeting:
         """By a hash of the pair, so it never changes. `campaign` numbers this set's rows."""
         share = self.campaigns["holdout"].astype(float).fillna(self.settings.holdout).to_numpy()
         hashes = hash_ids(self.campaigns["campaign_id"])
-        return uniform(customer, hashes[campaign], "holdout", self.seed) < share[campaign]
+        seeds, lots = self.campaigns["holdout_seed"].to_numpy(), np.empty(len(campaign))
+        for seed in np.unique(seeds):  # each keeps the seed with which it began
+            own = seeds[campaign] == seed
+            lots[own] = uniform(customer[own], hashes[campaign[own]], "holdout", int(seed))
+        return lots < share[campaign]
 
     def shoppers(
         self,

@@ -73,7 +73,9 @@ class Matcher:
 
     def scores(self, cutoffs: np.ndarray, **tables: pa.Table) -> Iterator[pa.Table]:
         """The rows of customer_salience. Priorities below the cutoff are within quota."""
-        campaigns = pa.Table.from_pandas(self.targeting.campaigns[["campaign_id", "merchant_id"]])
+        campaigns = pa.Table.from_pandas(
+            self.targeting.campaigns[["campaign_id", "merchant_id", "version"]]
+        )
         for rows in self._candidates(tables):
             in_quota = np.ones(len(rows.time), bool)
             if np.isfinite(cutoffs).any():
@@ -86,7 +88,7 @@ class Matcher:
                     "customer_id": rows.ids.take(rows.customer),
                     **{
                         name: campaigns[name].take(rows.campaign)
-                        for name in ("campaign_id", "merchant_id")
+                        for name in ("campaign_id", "merchant_id", "version")
                     },
                     **{name: pa.array(values, from_pandas=True) for name, values in scores.items()},
                     "held_out": rows.held_out,

@@ -2,26 +2,26 @@
 
 from datetime import date
 
-from pyspark.sql import DataFrame
+from pyspark.sql import DataFrame, Row
 from pyspark.sql import functions as F
 
 from spendgraph import tables
-from spendgraph.campaigns.rewards import since
-from spendgraph.campaigns.salience import reported
+from spendgraph.campaigns.salience import reported, this_use
 from spendgraph.frames import local_frame
 from spendgraph.kernels.lift import measure_lift
+from spendgraph.rewards.entries import since
 
 PAIR = ["campaign_id", "customer_id"]
 
 
 def issue(
-    salience: DataFrame, earlier_draws: DataFrame, campaigns: DataFrame, *, as_of: date
+    salience: DataFrame, earlier_draws: DataFrame, versions: DataFrame, *, as_of: date
 ) -> tuple[DataFrame, DataFrame, DataFrame]:
     """offers, campaign_draws and offer_counts."""
     drawn = salience.where(F.col("draw").isNotNull())
     offers = drawn.where(~F.col("held_out")).withColumnRenamed("draw", "rank")
-    running = campaigns.where(F.col("end_date") > as_of).select("campaign_id")
-    seen = earlier_draws.join(running, "campaign_id", how="semi")
+    running = reported(versions, as_of).where(F.col("end_date") > as_of).collect()
+    seen = _draws_of(earlier_draws, running)
     return (
         offers,
         drawn.join(seen, PAIR, how="anti").cache(),
@@ -29,10 +29,17 @@ def issue(
     )
 
 
-def lift(draws: DataFrame, campaigns: DataFrame, purchases: DataFrame, *, as_of: date) -> DataFrame:
+def _draws_of(draws: DataFrame, campaigns: list[Row]) -> DataFrame:
+    began = {row.campaign_id: row.began for row in campaigns}
+    return draws.where(
+        F.col("campaign_id").isin(list(began)) & this_use(began, F.date_add("as_of", 1))
+    )
+
+
+def lift(draws: DataFrame, versions: DataFrame, purchases: DataFrame, *, as_of: date) -> DataFrame:
     """campaign_lift. Both groups count from their first draw, and differ only in being shown."""
-    listed = reported(campaigns, as_of).select(
-        "campaign_id", "merchant_id", "start_date", "end_date"
+    listed = reported(versions, as_of).select(
+        "campaign_id", "merchant_id", "start_date", "end_date", "began"
     )
     terms = listed.collect()
     began = min((row.start_date for row in terms), default=as_of)
@@ -44,7 +51,7 @@ def lift(draws: DataFrame, campaigns: DataFrame, purchases: DataFrame, *, as_of:
     last_sales = sales.groupBy(PAIR).agg(F.max("date").alias("last_bought"))
     bought, held_out = F.col("last_bought") > F.col("as_of"), F.col("held_out")
     groups = (
-        draws.where(F.col("campaign_id").isin([row.campaign_id for row in terms]))
+        _draws_of(draws, terms)
         .join(last_sales, PAIR, how="left")
         .groupBy("campaign_id")
         .agg(*map(F.count_if, (~held_out, ~held_out & bought, held_out, held_out & bought)))

@@ -11,13 +11,13 @@ from pyspark.sql import functions as F
 
 from spendgraph.cadence import DAY
 from spendgraph.frames import to_pandas
-from spendgraph.kernels.pacing import History, Priors, Terms, pace
+from spendgraph.kernels.pacing import SILENT_NIGHTS, History, Priors, Terms, pace
 from spendgraph.settings import FeeSettings
 
 _FUNNEL = ("offers", "impressions", "acceptances")
 _REASONS = {
     "paused": "paused: accepted offers are still honoured",
-    "withdrawn": "missing from the source, or bad there: accepted offers are still honoured",
+    "withdrawn": "missing from the source: accepted offers are still honoured",
     "scheduled": "not started",
     "unknown_merchant": "its merchant_id has no purchases that marketing may see",
 }
@@ -27,6 +27,12 @@ def acceptances(events: DataFrame) -> DataFrame:
     """One row per customer and campaign, at the first acceptance."""
     accepted = events.where(F.col("type") == "acceptance").groupBy("customer_id", "campaign_id")
     return accepted.agg(F.min("timestamp").alias("accepted_at"), F.min("date").alias("accepted_on"))
+
+
+def is_silent(counts: DataFrame, events: DataFrame) -> bool:
+    """Whether no campaign has had an event since the last two nights of offers began to show."""
+    nights = counts.select("as_of").distinct().orderBy(F.desc("as_of")).take(SILENT_NIGHTS)
+    return len(nights) == SILENT_NIGHTS and events.where(F.col("date") > nights[-1].as_of).isEmpty()
 
 
 def histories(

@@ -1,16 +1,17 @@
 """The nightly match of customers to campaigns: campaign_salience and customer_salience."""
 
 import logging
+from dataclasses import replace
 from datetime import date
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
 import pandas as pd
-from pyspark.sql import DataFrame, Window
+from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
 from spendgraph import tables
-from spendgraph.cadence import DAY
+from spendgraph.cadence import DAY, LONG_AGO
 from spendgraph.campaigns import matching, progress
 from spendgraph.campaigns.audiences import Targeting
 from spendgraph.campaigns.matching import Matcher
@@ -19,6 +20,7 @@ from spendgraph.customers.model import LikelihoodModel
 from spendgraph.customers.profiles import newest_model
 from spendgraph.frames import Blocks, cents, local_frame, no_rows, to_pandas
 from spendgraph.kernels.pacing import Priors
+from spendgraph.rewards.entries import since
 from spendgraph.settings import FeeSettings, MarketingSettings, OfferSettings
 
 log = logging.getLogger(__name__)
@@ -28,7 +30,7 @@ REPORTED_DAYS = 90
 
 
 def salience(
-    campaigns: DataFrame,
+    versions: DataFrame,
     catalogue: DataFrame,
     profiles: DataFrame,
     segments: DataFrame,
@@ -46,15 +48,24 @@ def salience(
     settings: OfferSettings,
     priors: Priors,
     fees: FeeSettings,
+    refund_days: int,
     seed: int,
 ) -> tuple[DataFrame, DataFrame]:
     """customer_salience and campaign_salience. Customers x campaigns exists only block by block."""
-    spark = campaigns.sparkSession
+    spark = versions.sparkSession
     sales = marketable(purchases, customers, merchants, marketing)
-    listed, visits = with_merchants(reported(campaigns, as_of), catalogue, sales)
+    listed, visits = with_merchants(
+        reported(versions, as_of, min(refund_days, REPORTED_DAYS)), catalogue, sales
+    )
     if listed.empty:
         return no_rows(spark, tables.CUSTOMER_SALIENCE), no_rows(spark, tables.CAMPAIGN_SALIENCE)
-    events = events.where(F.col("date") >= listed["start_date"].min() - 31 * DAY)
+    events = events.where(since(listed["start_date"].min() - 31 * DAY))
+    is_silent = progress.is_silent(offer_counts, events)
+    began = dict(zip(listed["campaign_id"], listed["began"], strict=True))
+    events, redemptions = (
+        rows.where(this_use(began, F.col("date"))) for rows in (events, redemptions)
+    )
+    offer_counts = offer_counts.where(this_use(began, F.date_add("as_of", 1)))
     blocks = customer_blocks(listed, profiles, segments, likelihoods, visits, events)
     listed = with_audiences(Targeting(listed, settings, seed), blocks, as_of)
 
@@ -62,7 +73,7 @@ def salience(
     standings = [
         progress.standing(
             row,
-            progress.terms(row, as_of, settings.holdout, fees),
+            replace(progress.terms(row, as_of, settings.holdout, fees), feed_is_silent=is_silent),
             funnels[row["campaign_id"]],
             priors,
             as_of,
@@ -83,8 +94,21 @@ def salience(
     return scores, local_frame(spark, listed, tables.CAMPAIGN_SALIENCE.ddl(listed.columns))
 
 
-def reported(campaigns: DataFrame, as_of: date) -> DataFrame:
-    return campaigns.where(F.col("end_date") >= as_of - REPORTED_DAYS * DAY)
+def reported(versions: DataFrame, as_of: date, days: int = REPORTED_DAYS) -> DataFrame:
+    """The newest version of each campaign, until so many days after its end."""
+    newest = versions.groupBy("campaign_id").agg(F.max_by(F.struct("*"), "version").alias("terms"))
+    recent = newest.select("terms.*").where(F.col("end_date") >= as_of - days * DAY)
+    return recent.drop("as_of")
+
+
+def this_use(began: dict[str, date], day: Column) -> Column:
+    """Where a campaign's id has been reused, false for the rows of its earlier uses."""
+    earlier = (
+        (F.col("campaign_id") == name) & (day < first)
+        for name, first in began.items()
+        if first > LONG_AGO
+    )
+    return ~reduce(Column.__or__, earlier, F.lit(False))
 
 
 def with_merchants(

@@ -22,10 +22,12 @@ from spendgraph.declare import Read
 from spendgraph.errors import UserError, writing_to
 from spendgraph.frames import spread
 from spendgraph.ingest.erased import read_key
+from spendgraph.ingest.stage import read_sheet
 from spendgraph.merchants import study
 from spendgraph.recommend import evaluation as recommender
 from spendgraph.recommend import weekly
 from spendgraph.recommend.als import als_factors
+from spendgraph.runtime.runner import Runner
 from spendgraph.runtime.warehouse import open_warehouse
 from spendgraph.settings import Settings
 
@@ -101,15 +103,28 @@ def _inert(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def preview(settings: Settings, campaign: str) -> None:
-    inputs, as_of = _inputs(settings, "salience", None)
-    chosen = inputs["campaigns"].where(
-        (F.col("campaign_id") == campaign) & (F.col("status") != "withdrawn")
+    """From the sheet as it stands, and the newest published night. It writes nothing."""
+    warehouse = open_warehouse(settings)
+    runner, night = (
+        Runner(warehouse, pipeline.jobs(settings)),
+        warehouse.ledger.published_night(None),
+    )
+    (job,) = runner.plan.named(["salience"])
+    if reason := runner.plan.skipped.get(job):
+        raise UserError(f"{job.name} is not configured. {reason}")
+    if not runner.plan.build(runner.plan.producers[tables.CUSTOMER_PROFILES], night):
+        raise UserError(
+            f"There are no profiles yet. Build them with: spendgraph run --date {night}"
+        )
+    chosen = read_sheet(warehouse).where(
+        (F.col("campaign_id") == campaign) & (F.col("outcome") == "accepted")
     )
     if chosen.isEmpty():
         raise UserError(
             f"No good campaign has the id {campaign}. To see why, run: spendgraph check"
         )
-    print(*describe_campaign(chosen, inputs, as_of, settings), sep="\n")
+    inputs = runner.inputs(job.reads, [night], tag=False)
+    print(*describe_campaign(chosen, inputs, night, settings), sep="\n")
 
 
 def export_embeddings(settings: Settings, night: date | None, out: Path) -> None:

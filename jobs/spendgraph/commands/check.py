@@ -5,9 +5,12 @@ from datetime import date
 
 from spendgraph import pipeline, tables
 from spendgraph.cadence import DAY, days_between
+from spendgraph.commands.terms import review
 from spendgraph.errors import UserError
 from spendgraph.ingest import validate
 from spendgraph.ingest.accounts import Staged
+from spendgraph.ingest.commit import as_it_stands
+from spendgraph.ingest.layout import UNKNOWN
 from spendgraph.ingest.stage import stage_all
 from spendgraph.ingest.summary import median_amount
 from spendgraph.runtime import jars
@@ -44,6 +47,22 @@ def check(settings: Settings, night: date | None) -> None:
             ],
         )
 
+    faults: list[str] = []
+    if (sheet := ready.get("campaigns")) and sheet.rows is not None:
+        merchants = (
+            ready["merchants"].after(warehouse)
+            if "merchants" in ready
+            else warehouse.read(tables.MERCHANTS)
+        )
+        campaigns = as_it_stands(warehouse, tables.CAMPAIGNS, sheet.rows)
+        tonight = max(night or last or date.today(), ledger.last_run + DAY)
+        _, notes, faults = review(
+            warehouse, tonight, campaigns, ready["transactions"].after(warehouse), merchants
+        )
+        for line in (*notes, *faults):
+            print(line)
+        faults += sheet.staged.problems
+
     plan = Plan(pipeline.jobs(settings), settings, ledger)
     print(f"Jobs: {', '.join(job.name for job in plan.jobs)}")
     for job, reason in plan.skipped.items():
@@ -52,8 +71,8 @@ def check(settings: Settings, night: date | None) -> None:
         print(f"A run would also stop here: {stop}")
     if stops:
         raise UserError(stops[0])
-    if "campaigns" in ready and ready["campaigns"].staged.problems:
-        raise UserError("Mend the campaigns named above. Until then, a run leaves them out.")
+    if faults:
+        raise UserError(f"{faults[0]}\nMend the campaigns named above. The others can run.")
     print("All is in order.")
 
 
@@ -65,7 +84,11 @@ def _describe(source: Staged) -> None:
     )
     print(f"{source.name}: {len(arrived)} of {len(state.deliveries)} are new or changed. {counts}")
     for layout in [summary.layout for summary in source.summaries[:1]]:
-        headers = {c: " ".join(layout.headers[at].split()) for c, at in layout.positions.items()}
+        headers = {
+            c: " ".join(layout.headers[at].split())
+            for c, at in layout.positions.items()
+            if not c.startswith(UNKNOWN)
+        }
         headers |= dict.fromkeys(layout.constants, "the folder")
         print(
             "  columns:", ", ".join(c if c == h else f"{c} from {h!r}" for c, h in headers.items())

@@ -67,7 +67,7 @@ def erase(warehouse: Warehouse, jobs: list[Job], customer_ids: list[str]) -> Non
                     run["row_counts"][table.name] = sum(count for _, count in found)
             if not run["row_counts"]:
                 log.warning("No table holds that customer_id. It is kept out from now on.")
-        publish(runner, sorted(ledger.published), seal=False)
+        publish(runner, sorted(ledger.published), "erase")
         warehouse.vacuum([table.name for table in holding], days=0)
 
 

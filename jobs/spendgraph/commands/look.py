@@ -4,6 +4,7 @@ from datetime import date
 from pathlib import Path
 
 from spendgraph.errors import writing_to
+from spendgraph.ingest.spellings import read_id
 from spendgraph.runtime.reader import Published
 from spendgraph.settings import Settings
 
@@ -16,8 +17,10 @@ def status(settings: Settings) -> None:
 
 def explain(settings: Settings, customer: str, night: date | None) -> None:
     from spendgraph.report.explain import explain
+    from spendgraph.report.rewards import explain_rewards
 
-    print(*explain(Published(settings, night), customer.strip()), sep="\n")
+    published, customer = Published(settings, night), read_id(customer)
+    print(*explain(published, customer), *explain_rewards(published, customer), sep="\n")
 
 
 def report(settings: Settings, night: date | None, out: Path) -> None:

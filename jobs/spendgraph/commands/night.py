@@ -3,11 +3,12 @@
 import logging
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from datetime import date
 
 from spendgraph import tables
 from spendgraph.cadence import DAY, days_between
+from spendgraph.commands.terms import record_versions
 from spendgraph.commands.upgrade import upgrade
 from spendgraph.declare import Job
 from spendgraph.errors import UserError
@@ -57,19 +58,32 @@ def run(
     """Bring the named jobs up to `night`; with no names, bring up everything and publish it."""
     with writing(warehouse, jobs) as runner:
         plan, ledger = runner.plan, runner.ledger
-        whole = not names or "publish" in names
+        whole = not names or "publish" in names or reissue
         named = plan.named([name for name in names if name not in STEPS])
         if reissue and night != ledger.last_run:
             raise UserError(f"--reissue redoes only the newest published night, not {night}.")
         _ingest(runner, night, night, [night] if whole or named else [], accept_feed)
         chosen = jobs if whole else named
         _report_skipped(runner, chosen, night)
-        if reissue:
-            _unseal_offers(runner, night)
         wanted = {job: {job.cadence.as_of(night)} for job in chosen if job in plan.jobs}
-        _build_for(runner, wanted, night, named)
-        if whole:
-            publish(runner, [night], seal=True)
+        # A reissue that doesn't finish must leave the offers that were published.
+        with (
+            warehouse.transaction(
+                table for table in tables.ALL.values() if table is not tables.RUNS
+            )
+            if reissue
+            else nullcontext()
+        ):
+            if night > ledger.last_run or reissue:
+                record_versions(warehouse, night)
+            if reissue:
+                _unseal_offers(runner, night)
+            _keep_books(runner, wanted, night, whole)
+            _build_for(
+                runner, {job: dates for job, dates in wanted.items() if not job.final}, night, named
+            )
+            if whole:
+                publish(runner, [night], "reissue" if reissue else "run")
         if whole or "upkeep" in names:
             upkeep.upkeep(runner, night, now="upkeep" in names)
 
@@ -79,11 +93,18 @@ def prepare(runner: Runner, job: Job, night: date) -> None:
     _ingest(runner, night, night, [], accept_feed=False)
     needed = runner.plan.inputs({job: {job.cadence.as_of(night)}}, models=True)
     for other in runner.plan.jobs[: runner.plan.jobs.index(job)]:
-        runner.build(
-            other,
-            [d for d in sorted(needed[other]) if runner.plan.missing(other, d)],
-            tolerant=True,
-        )
+        missing = [as_of for as_of in sorted(needed[other]) if runner.plan.missing(other, as_of)]
+        runner.build(other, missing, tolerant=True)
+
+
+def _keep_books(runner: Runner, wanted: dict[Job, set[date]], night: date, whole: bool) -> None:
+    """Post rewards and write statements, if any of these jobs is or reads the books."""
+    plan, ledger = runner.plan, runner.ledger
+    needed = [job for job, dates in plan.inputs(wanted, models=False).items() if dates]
+    if whole or any(job.final or any(r.table.final for r in job.reads.values()) for job in needed):
+        ledger.first_night = ledger.first_night or night
+        for job, as_of in plan.postings(night):
+            runner.build(job, [as_of], tolerant=False)
 
 
 def _build_for(runner: Runner, wanted: dict[Job, set[date]], night: date, named: list[Job]) -> None:
@@ -134,8 +155,12 @@ def backfill(
         for job, dates in plan.backfill(named or plan.jobs, first, last, ledger.backfill[1]):
             runner.build(job, dates, tolerant=False)
         ledger.backfill = None
-        restated = {night for night in ledger.published if night >= first}
-        publish(runner, sorted(restated if named else {*restated, *nights}), seal=False)
+        rebuilt = {
+            night
+            for night in ledger.published | set(() if named else nights)
+            if night >= first and plan.is_whole(night)
+        }
+        publish(runner, sorted(rebuilt), "backfill")
 
 
 def withdraw(warehouse: Warehouse, jobs: list[Job], file: str) -> None:

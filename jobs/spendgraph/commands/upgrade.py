@@ -5,15 +5,21 @@ from collections.abc import Iterator
 from functools import reduce
 
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyspark.sql import Column
 from pyspark.sql import functions as F
 
-from spendgraph import tables
+from spendgraph import pipeline, tables
 from spendgraph.cadence import LONG_AGO
+from spendgraph.commands.terms import record_versions
 from spendgraph.declare import Table
+from spendgraph.ingest.commit import log_deliveries
 from spendgraph.ingest.layout import folders
 from spendgraph.ingest.values import read_column
-from spendgraph.runtime.ledger import FORMAT
+from spendgraph.rewards.opening import opening_entries, opening_lines
+from spendgraph.rewards.replay import Rules
+from spendgraph.runtime.ledger import FORMAT, Build
+from spendgraph.runtime.plan import Plan
 from spendgraph.runtime.warehouse import Warehouse
 
 log = logging.getLogger(__name__)
@@ -27,15 +33,71 @@ def upgrade(warehouse: Warehouse) -> None:
         return
     log.info("Upgrading the warehouse to format %s ...", FORMAT)
     kept = [
-        t for t in tables.ALL.values() if t.name in ledger.versions and (t.record or not t.cadence)
+        t
+        for t in tables.ALL.values()
+        if t.name in ledger.versions and (t.record or t.money or not t.cadence)
     ]
-    with warehouse.transaction(kept):
+    books = [tables.CAMPAIGN_VERSIONS, tables.REWARD_ENTRIES, tables.STATEMENT_LINES]
+    with warehouse.transaction([*kept, *books, tables.DELIVERY_LOG]):
         if tables.REDELIVERED in kept:
             _mark_redelivered(warehouse)
         for table in kept:
             _clean_ids(warehouse, table)
         _profile_sources(warehouse)
+        _open_books(warehouse)
+        stored = [(n, d) for n, state in ledger.sources.items() for d in state.deliveries.values()]
+        warehouse.write(
+            tables.DELIVERY_LOG, log_deliveries(stored, ledger.tick).rows, replacing=None
+        )
         ledger.upgrading = False
+
+
+def _open_books(warehouse: Warehouse) -> None:
+    """The campaigns as they stand are version 1, and what is stated or owed becomes entries."""
+    ledger, settings, read = warehouse.ledger, warehouse.settings, warehouse.read
+    if not ledger.published:
+        return
+    last_night, ledger.last_run = ledger.last_run, LONG_AGO  # version 1 covers the published nights
+    record_versions(warehouse, last_night)
+    ledger.last_run, ledger.first_night = last_night, min(ledger.published)
+    stated_on = ledger.sealed.get(tables.MERCHANT_STATEMENTS.name)
+    if not stated_on:
+        return
+    # Format 1 paid for all of history, and had sealed no statement that it had not published.
+    ledger.first_night, ledger.upgraded_on = LONG_AGO, stated_on
+    for table in (tables.MERCHANT_STATEMENTS, tables.CUSTOMER_STATEMENTS):
+        if max(ledger.changed[table.name]) > stated_on:
+            warehouse.write(table, read(table).where(F.col("as_of") <= stated_on), replacing="true")
+    ledger.builds["statements"] = {
+        d: b for d, b in ledger.builds["statements"].items() if d <= stated_on
+    }
+    nights = sorted(d for d in ledger.builds.get("redemptions", {}) if stated_on <= d <= last_night)
+    stated, owed = (
+        read(tables.REDEMPTIONS).where(F.col("as_of").isin(day))
+        for day in (nights[:1], nights[-1:])
+    )
+    charged = read(tables.MERCHANT_STATEMENTS)
+    entries = opening_entries(
+        stated.where(F.col("date") <= stated_on),
+        owed,
+        read(tables.CUSTOMER_STATEMENTS),
+        charged,
+        read(tables.PURCHASES),
+        last_statement=stated_on,
+        last_night=last_night,
+        rules=Rules(LONG_AGO, settings.rewards.refund_days, 2, settings.timezone),
+    )
+    warehouse.write(tables.REWARD_ENTRIES, entries, replacing=None)
+    warehouse.write(tables.STATEMENT_LINES, opening_lines(charged), replacing=None)
+    ledger.sealed |= {
+        tables.STATEMENT_LINES.name: stated_on,
+        tables.REWARD_ENTRIES.name: last_night,
+    }
+    # The next posting starts from here, and from the rows that came after the last redemptions.
+    plan = Plan(pipeline.jobs(settings), settings, ledger)
+    (job,) = plan.named(["rewards"])
+    tick = ledger.builds["redemptions"][nights[-1]].tick if nights else 0
+    ledger.builds[job.name] = {last_night: Build(tick=tick, settings=plan.settings_hash(job))}
 
 
 def _mark_redelivered(warehouse: Warehouse) -> None:
@@ -64,21 +126,25 @@ def _clean_ids(warehouse: Warehouse, table: Table) -> None:
     def cleaned(batch: pa.RecordBatch) -> pa.RecordBatch:
         for column in ids:
             at = batch.schema.get_field_index(column)
-            batch = batch.set_column(at, batch.field(at), read_column(batch[column], "id").value)
+            batch = batch.set_column(
+                at,
+                batch.field(at),
+                pc.coalesce(read_column(batch[column], "id").value, batch[column]),
+            )
         return batch
 
     def changed(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         return (batch[:1] for batch in batches if not cleaned(batch).equals(batch))
 
     is_odd = reduce(
-        Column.__or__, (F.col(c).rlike(r"^['=]|\.0$|[^ -~]") for c in ids), F.lit(False)
+        Column.__or__, (F.col(c).rlike(r"^['=]|\.0+$|[^ -~]") for c in ids), F.lit(False)
     )
     odd = rows.where(is_odd).select(ids)
     if ids and not odd.mapInArrow(changed, odd.schema).isEmpty():
         warehouse.write(
             table, rows.mapInArrow(lambda b: map(cleaned, b), rows.schema), replacing="true"
         )
-        if not table.record:
+        if not table.cadence:
             warehouse.ledger.touch(
                 table.name, list(warehouse.ledger.changed.get(table.name, [LONG_AGO]))
             )

@@ -1,5 +1,6 @@
 """Writing what was staged: every table and the ledger, or none of them."""
 
+from datetime import UTC, datetime
 from decimal import Decimal
 
 import pyarrow as pa
@@ -26,7 +27,7 @@ def commit(warehouse: Warehouse, sources: list[Ready]) -> None:
         return
     writes = [write for source in sources for write in source.writes]
     rows = {SOURCES[s.staged.name].table: s.rows for s in sources if s.rows is not None}
-    undated = {table: _dimension(warehouse, table, rows[table]) for table in rows}
+    undated = {table: as_it_stands(warehouse, table, rows[table]) for table in rows}
     had, has = (s.get("transactions", SourceState()).columns for s in (ledger.sources, states))
     if "mcc" in had - has:  # a year from now, no row would tell which merchants are sensitive
         known = undated.get(tables.MERCHANTS, warehouse.read(tables.MERCHANTS))
@@ -39,7 +40,16 @@ def commit(warehouse: Warehouse, sources: list[Ready]) -> None:
         writes.append(_quarantine(warehouse, sources))
     writes.append(Write(tables.DELIVERIES, _deliveries(states), "true"))
 
+    changes = [
+        (name, delivery)
+        for name, state in states.items()
+        for delivery in state.deliveries.values()
+        if _differs(delivery, ledger.sources.get(name, SourceState()).deliveries.get(delivery.name))
+    ]
+    writes.append(log_deliveries(changes, ledger.tick + 1))
+
     with warehouse.transaction([write.table for write in writes]):
+        ledger.tick += 1
         if ledger.decimals is None:
             ledger.decimals = decimals(states["transactions"].currency)
         by_table = {write.table: write for write in writes}
@@ -56,9 +66,30 @@ def commit(warehouse: Warehouse, sources: list[Ready]) -> None:
         ledger.sources = states
 
 
-def _dimension(warehouse: Warehouse, table: Table, rows: DataFrame) -> DataFrame:
+def _differs(new: Delivery, old: Delivery | None) -> bool:
+    return not old or any(vars(new)[k] != vars(old)[k] for k in ("digest", "settings", "withdrawn"))
+
+
+def log_deliveries(deliveries: list[tuple[str, Delivery]], sequence: int) -> Write:
+    rows = [
+        (
+            sequence,
+            datetime.now(UTC),
+            source,
+            d.name,
+            d.digest,
+            "withdrawn" if d.withdrawn else "read",
+            sum(d.rows.values()),
+        )
+        for source, d in deliveries
+    ]
+    return Write(tables.DELIVERY_LOG, arrow_table(rows, tables.DELIVERY_LOG.ddl()), None)
+
+
+def as_it_stands(warehouse: Warehouse, table: Table, rows: DataFrame) -> DataFrame:
     """The source as it stands, and what must outlive a file that drops it."""
     usable, old = F.col("outcome") == "accepted", warehouse.read(table)
+    listed = rows
     if table is tables.CUSTOMERS:  # a bad row may be the one that withdrew consent
         rows = rows.withColumn("marketing_consent", usable & F.col("marketing_consent"))
         usable = F.col("customer_id").isNotNull()
@@ -72,9 +103,10 @@ def _dimension(warehouse: Warehouse, table: Table, rows: DataFrame) -> DataFrame
     if table is tables.MERCHANTS:
         sensitive = old.where(is_sensitive(warehouse.settings.marketing))
         return _remember(rows, sensitive.select("merchant_id", "mcc", "category"), "merchant_id")
-    if table is tables.CAMPAIGNS:  # rewards already promised are still owed
-        gone = old.join(rows, "campaign_id", how="anti").withColumn("status", F.lit("withdrawn"))
-        return rows.fillna({"status": "active"}).unionByName(gone)
+    if table is tables.CAMPAIGNS:  # one whose row has gone bad goes on as it was
+        gone = old.join(listed, "campaign_id", how="anti").withColumn("status", F.lit("withdrawn"))
+        spoilt = old.join(listed, "campaign_id", how="semi").join(rows, "campaign_id", how="anti")
+        return rows.fillna({"status": "active"}).unionByName(gone).unionByName(spoilt)
     return rows
 
 

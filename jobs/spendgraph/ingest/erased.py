@@ -15,7 +15,13 @@ from spendgraph.ingest.values import each_distinct
 from spendgraph.runtime.ledger import Ledger
 from spendgraph.settings import Settings
 
-_REFERENCES = ("transaction_id", "original_transaction_id")
+_REFERENCES = (
+    "transaction_id",
+    "original_transaction_id",
+    "adjustment_id",
+    "entry_id",
+    "reward_id",
+)
 
 
 def keyed_hash(key: str, text: str) -> str:
@@ -44,6 +50,12 @@ class Erasures:
             theirs = pc.if_else(token.is_valid(), columns[name].combine_chunks(), None)
             (hashed,) = each_distinct(theirs, lambda text: keyed_hash(self.key, text), pa.string())
             columns[name] = pc.coalesce(hashed, columns[name])
+        if "stated_reason" in columns or "entry_id" in columns:  # an adjustment's may name them
+            name = "reason" if "entry_id" in columns else "stated_reason"
+            is_manual = columns["reward_id"].is_null() if "entry_id" in columns else True
+            columns[name] = pc.if_else(
+                pc.and_(token.is_valid(), is_manual), "erased", columns[name]
+            )
         return pa.table(columns)
 
 

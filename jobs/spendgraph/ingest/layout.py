@@ -18,6 +18,8 @@ from spendgraph.ingest.spellings import is_unit
 from spendgraph.settings import Source
 
 EXTRA = "extra_"
+UNKNOWN = "unknown_"
+"""Before the name of a campaign's column that is not ours, but may hold money."""
 HEADER_ROWS = 50
 TRAILER = "is a trailer"
 _DIRECTIONS = r"(d[rb]cr|crd[rb]|dc|debit(or)?credit|credit(or)?debit|cdtdbt)(ind(icator)?|flag)?"
@@ -41,7 +43,7 @@ class Layout:
 
     @property
     def unused(self) -> list[str]:
-        used = self.positions.values()
+        used = [at for column, at in self.positions.items() if not column.startswith(UNKNOWN)]
         return [" ".join(h.split()) for at, h in enumerate(self.headers) if h and at not in used]
 
 
@@ -149,6 +151,8 @@ class Origin:
                     positions.setdefault(EXTRA + snake(header), at)
                 else:
                     self._may_ignore(header, found)
+                    if self.name == "campaigns" and snake(header):
+                        positions[UNKNOWN + header] = at
         return Layout(tuple(headers), positions, constants, row, delimiter)
 
     def _may_ignore(self, header: str, found: Iterable[str]) -> None:

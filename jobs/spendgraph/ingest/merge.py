@@ -64,7 +64,8 @@ def merge(warehouse: Warehouse, staged: Staged, rows: Rows, ids: Rows) -> list[W
     if any(arrival.delivery.follows for arrival in staged.arrivals):
         new, last_versions = _drop_rolled_over(warehouse, staged, new, stored)
         rows, keys, writes = new, new, [last_versions]
-    staged.stops += _mostly_repeats(staged, new, stored)
+    if table is not tables.ADJUSTMENTS:  # each of those is posted once, by its id
+        staged.stops += _mostly_repeats(staged, new, stored)
 
     changed = set(staged.gone)
     if table is tables.PURCHASES and (suspects := _suspects(warehouse, staged, keys, stored)):

@@ -6,6 +6,7 @@ A transaction can also be a reversal. That is excluded, but is kept so that it c
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import date
+from difflib import get_close_matches
 from functools import cached_property
 
 import numpy as np
@@ -17,7 +18,7 @@ from spendgraph.errors import UserError
 from spendgraph.ingest import sources, spellings, values
 from spendgraph.ingest.conventions import Conventions, currency_name, may_be
 from spendgraph.ingest.erased import Erasures
-from spendgraph.ingest.layout import EXTRA, TRAILER, Cells, header_key
+from spendgraph.ingest.layout import EXTRA, TRAILER, UNKNOWN, Cells, header_key, snake
 from spendgraph.ingest.values import Reading, each_distinct, is_true, read_text
 from spendgraph.settings import Settings, Source
 
@@ -49,6 +50,8 @@ class Parser:
     decimals: int | None = None
     """Of money. In a new warehouse, they follow the currency."""
     erasures: Erasures | None = None
+    campaigns: frozenset[str] = frozenset()
+    """The ids that an adjustment may name."""
 
     @property
     def contract(self) -> sources.Contract:
@@ -70,6 +73,8 @@ class Parser:
         } | {
             name: pa.repeat(text, len(cells.rows)) for name, text in cells.layout.constants.items()
         }
+        for name in [name for name in columns if name.startswith(UNKNOWN)]:
+            self._refuse_numbers(cells, name.removeprefix(UNKNOWN), columns.pop(name))
         date_format, clocks = self.source.date_format, columns.pop("time", None)
         if "year" in columns:
             parts = (
@@ -91,6 +96,19 @@ class Parser:
                 raise UserError(f"{problem}\nDeliver it as text, in UTF-8.") from None
 
         return {name: reading(name, column) for name, column in columns.items()}
+
+    def _refuse_numbers(self, cells: Cells, header: str, column: pa.Array) -> None:
+        """A column such as Budget would otherwise leave a campaign with no cap."""
+        given, point, comma, *_ = values.read_column(values.read_text(column), "discount")
+        if pc.coalesce(point, comma).is_valid().true_count > given.sum() / 2:
+            numeric = [c for c, kind in self.contract.optional.items() if kind in sources.NUMERIC]
+            known = {c: c for c in numeric} | dict.fromkeys(("budget", "cap"), "max_total_cost")
+            (nearest,) = get_close_matches(snake(header), known, 1, 0)
+            raise UserError(
+                f"{cells.file} has a column of numbers, {header!r}, that is not understood."
+                f"\nIf it means {known[nearest]}, call it that. Else list it in"
+                " sources.campaigns.ignore_columns."
+            )
 
     def rows(self, cells: Cells, readings: Readings) -> pa.Table:
         """Typed columns, with row, outcome, reason and, in a dated source, date."""
@@ -114,6 +132,7 @@ class Parser:
         for number, (_, _, mask) in reversed(list(enumerate(findings, 1))):
             first[is_true(mask)] = number
         outcomes, reasons, _ = zip(("accepted", None, None), *findings, strict=True)
+        columns |= {"stated_reason": columns["reason"]} if "reason" in columns else {}
         columns |= {"outcome": pa.array(outcomes).take(first), "row": pa.array(cells.rows)}
         rows = pa.table(columns | {"reason": pa.array(reasons).take(first)})
         kept = ~_repeated_headers(cells, np.array(outcomes)[first] == "quarantined")
@@ -200,6 +219,9 @@ class Parser:
                 yield "quarantined", f"{column} is a spreadsheet error", pc.is_in(value, _ERRORS)
         if self.name == "transactions" and "status" in columns:
             yield "reversal", "reversed", pc.equal(columns["status"], "reversed")
+        if self.name == "adjustments":
+            is_known = pc.is_in(columns["campaign_id"], pa.array(self.campaigns, pa.string()))
+            yield "quarantined", "campaign_id is not a known campaign", pc.invert(is_known)
         if contract.faults:
             rows = pa.table(columns).to_pandas(date_as_object=False)
             rows = rows.reindex(columns=list({*rows, *contract.kinds}))

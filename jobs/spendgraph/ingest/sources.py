@@ -157,13 +157,16 @@ SOURCES = {
         | {"min_amount": "money", "max_amount": "money", "max_per_customer": "number"}
         | {"max_impressions": "number", "max_redemption_cost": "money", "max_total_cost": "money"}
         | {"holdout": "share", "status": "campaign_status"}
-        | _texts("title", "description", "banner", "link"),
+        | _texts("title", "description", "banner", "link", "changed_by"),
         extras=r"(title|description)_\w+",
         faults={
             "end_date is before start_date": lambda r: r.end_date < r.start_date,
             "discount must be above 0": lambda r: r.discount <= 0,
             "a percent discount can't be above 100": (
                 lambda r: (r.discount_type == "percent") & (r.discount > 100)
+            ),
+            "a discount of over 50% needs a cap, such as max_total_cost": (
+                lambda r: (r.discount_type == "percent") & (r.discount > 50) & ~is_capped(r)
             ),
             "a percent discount below 1 is ambiguous; write it with a % sign": (
                 lambda r: (r.discount_type == "percent") & (r.discount < 1) & ~r.percent_sign
@@ -193,6 +196,17 @@ SOURCES = {
         tables.OFFER_EVENTS,
         {"customer_id": "id", "campaign_id": "id", "type": "event", "timestamp": "time"},
         _texts("time"),
+    ),
+    "adjustments": Contract(
+        tables.ADJUSTMENTS,
+        {"adjustment_id": "id", "customer_id": "id", "campaign_id": "id"}
+        | {"date": "day", "amount": "money", "reason": "text"},
+        faults={
+            "amount is 0": lambda r: r.amount == 0,
+            "adjustment_id is on more than one row": lambda r: r.adjustment_id.duplicated(
+                keep=False
+            ),
+        },
     ),
     "credit_outcomes": Contract(
         tables.CREDIT_OUTCOMES,

@@ -4,7 +4,7 @@ import os
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
 from datetime import date, timedelta
-from functools import partial
+from functools import partial, reduce
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -40,6 +40,19 @@ class Ready:
     bad_rows: Rows | None = None
     writes: list[Write] = field(default_factory=list)
 
+    def after(self, warehouse: Warehouse) -> DataFrame:
+        """The source's stored rows and its new ones, for a check that only asks what exists."""
+        table = SOURCES[self.staged.name].table
+        new = [
+            self.rows and self.rows.where("outcome = 'accepted'"),
+            *(as_frame(warehouse.spark, w.rows) for w in self.writes if w.table is table),
+        ]
+        return reduce(
+            DataFrame.unionByName,
+            (rows.select(*table.columns) for rows in new if rows is not None),
+            warehouse.read(table),
+        )
+
 
 def reading(settings: Settings, name: str) -> str:
     """A hash of how a source is read. When it changes, the files that are there are read again.
@@ -62,11 +75,13 @@ def reading(settings: Settings, name: str) -> str:
 def stage_all(warehouse: Warehouse, first: date, last: date) -> dict[str, Ready]:
     """A table source is read again from its window before `first`."""
     settings, ledger = warehouse.settings, warehouse.ledger
-    erasures, places, ready = erased.erasures(settings, ledger), ledger.decimals, {}
+    erasures, places = erased.erasures(settings, ledger), ledger.decimals
+    ready: dict[str, Ready] = {}
     for name in (name for name in SOURCES if name in settings.sources):
-        ready[name] = _stage(
-            warehouse, Parser(name, settings, last, decimals=places, erasures=erasures), first
-        )
+        parser = Parser(name, settings, last, decimals=places, erasures=erasures)
+        if name == "adjustments":
+            parser = replace(parser, campaigns=_campaign_ids(warehouse, ready.get("campaigns")))
+        ready[name] = _stage(warehouse, parser, first)
         if places is None:
             places = decimals(ready["transactions"].staged.state.currency)
     has_mcc = any(
@@ -82,11 +97,26 @@ def stage_all(warehouse: Warehouse, first: date, last: date) -> dict[str, Ready]
             f"Campaign {row.campaign_id or '(no id)'} ({row.file}, row {row.row}): {row.reason}."
             for row in as_frame(warehouse.spark, sheet.bad_rows).collect()
         ]
-        if not sheet.staged.counts["accepted"]:
+        if not sheet.staged.counts["accepted"] and "campaigns" not in ledger.versions:
             raise UserError(
                 f"{sheet.staged.problems[0]}\nNo campaign can run, so nothing was changed."
             )
     return ready
+
+
+def _campaign_ids(warehouse: Warehouse, sheet: Ready | None) -> frozenset[str]:
+    rows = sheet.after(warehouse) if sheet else warehouse.read(tables.CAMPAIGNS)
+    return frozenset(row.campaign_id for row in rows.select("campaign_id").collect())
+
+
+def read_sheet(warehouse: Warehouse) -> DataFrame:
+    """The campaigns source as it stands, each row with its outcome. Save no ledger after this."""
+    ledger = warehouse.ledger
+    ledger.sources.get("campaigns", SourceState()).deliveries.clear()
+    parser = Parser("campaigns", warehouse.settings, date.today(), decimals=ledger.decimals)
+    rows = _stage(warehouse, parser, date.today()).rows
+    assert rows is not None
+    return rows
 
 
 def _stage(warehouse: Warehouse, parser: Parser, first: date) -> Ready:
@@ -229,7 +259,7 @@ def _validate(staged: Staged, before: SourceState, groups: list[Group], settings
     state.has_mcc |= any(summary.counts["mcc"] for summary in staged.summaries)
     problem, share = validate.bad_rows(groups, name)
     staged.problems += [problem] * bool(problem)
-    if share > settings.feed.max_bad_share and name != "campaigns":
+    if share > settings.feed.max_bad_share and name not in ("campaigns", "adjustments"):
         staged.stops.append(f"{problem}\nThat is over feed.max_bad_share. Mend the file.")
     had, has = (s.total("accepted") + s.total("quarantined") for s in (before, state))
     if name in ("customers", "merchants") and has < validate.LEAST_KEPT * had:

@@ -13,6 +13,8 @@ FRONT_LOADING = 1.2  # audiences tire, so run a little ahead of an even spread
 NIGHT_SHARE = 0.5  # of what is left, the most that one night may take if response is high
 RESERVE_ERRORS = 2.0  # standard errors of the commitment that are kept in reserve
 ON_TRACK = 0.9  # of the redemptions due by now
+SILENT_NIGHTS = 2  # with offers and no events, after which spend would go unseen
+MISSED_EVENTS = 10  # fewer may be missing by chance
 DEFAULT_PRIORS = Priors()
 
 
@@ -28,6 +30,7 @@ class Terms:
     max_total_cost: float | None = None  # those, and impression fees
     impression_fee: float = 0.0
     redemption_fee: float = 0.0
+    feed_is_silent: bool = False  # no campaign at all has had an event lately
 
 
 @dataclass(frozen=True)
@@ -70,13 +73,28 @@ def pace(terms: Terms, history: History, priors: Priors = DEFAULT_PRIORS) -> Pac
     quotas = {cap.name: _quota(cap, terms, response) for cap in _caps(terms)}
     tightest = min(quotas, key=quotas.__getitem__, default=None)
     quota = None if tightest is None else quotas[tightest]
-    due = response.likely.due
+    due, reason = response.likely.due, _reason(terms, history, response, priors, tightest, quota)
+    if quota is not None and reason != "ended" and (terms.feed_is_silent or _is_silent(history)):
+        quota, reason = (
+            0,
+            "on hold: offer_events has been silent for two nights on which offers went out",
+        )
     return Pace(
         quota=quota,
         spent=_cost(terms, response.impressions, response.redemptions, response.rewards),
         committed=_cost(terms, response.impressions_due, due, due * response.reward),
-        reason=_reason(terms, history, response, priors, tightest, quota),
+        reason=reason,
     )
+
+
+def _is_silent(history: History) -> bool:
+    """Whether this campaign's own events have stopped, to judge by how many its offers brought."""
+    offers = np.asarray(history.offers)
+    events = [np.asarray(step) for step in (history.impressions, history.acceptances)]
+    heard = max(np.flatnonzero(step).max(initial=-1) for step in events) + 1
+    answered, unanswered = offers[:heard].sum(), offers[heard:]
+    expected = answered and sum(step.sum() for step in events) / answered * unanswered.sum()
+    return bool(np.count_nonzero(unanswered) >= SILENT_NIGHTS and expected >= MISSED_EVENTS)
 
 
 def forecast(terms: Terms, priors: Priors = DEFAULT_PRIORS, offered_share: float = 1.0) -> Forecast:

@@ -30,8 +30,12 @@ def explain(published: Published, customer_id: str) -> Iterator[str]:
     offers = published.read(tables.OFFERS, **mine).set_index("campaign_id").sort_values("rank")
     scored = published.read(tables.CUSTOMER_SALIENCE, **mine).set_index("campaign_id")
     events = published.read(tables.OFFER_EVENTS, ["campaign_id", "date"], type="acceptance", **mine)
-    accepted = events[events["date"] <= night].groupby("campaign_id")["date"].min()
-    barred = _failed_filters(published, profile, list(standings.index))
+    versions = published.versions().drop_duplicates("campaign_id", keep="last")
+    events = events.merge(versions[["campaign_id", "began"]])
+    accepted = (
+        events[events["date"].between(events["began"], night)].groupby("campaign_id")["date"].min()
+    )
+    barred = _failed_filters(published, profile, versions, list(standings.index))
     for campaign in dict.fromkeys([*offers.index, *scored.index, *standings.index]):
         if campaign in offers.index:
             why = f"OFFERED, rank {offers['rank'][campaign]}. {_scores(offers.loc[campaign])}"
@@ -79,11 +83,11 @@ def _scores(row: pd.Series) -> str:
 
 
 def _failed_filters(
-    published: Published, profile: pd.DataFrame, ids: list[str]
+    published: Published, profile: pd.DataFrame, versions: pd.DataFrame, ids: list[str]
 ) -> dict[str, list[str]]:
     """The audience filters that keep the customer out, found by the nightly job's own code."""
     settings, customer_id = published.settings, profile["customer_id"].iloc[0]
-    campaigns = published.read(tables.CAMPAIGNS, campaign_id=ids).sort_values("campaign_id")
+    campaigns = versions[versions["campaign_id"].isin(ids)].sort_values("campaign_id")
     shops = set(campaigns["merchant_id"])
     places = published.read(tables.MERCHANT_CATALOGUE, merchant_id=shops)
     targeting = Targeting(

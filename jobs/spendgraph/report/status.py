@@ -14,17 +14,20 @@ def status(published: Published) -> Iterator[str]:
     ledger = published.ledger
     yield f"Warehouse: {published.settings.warehouse}"
     if ledger.published:
-        yield f"Published: {published.night} (nights so far: {len(ledger.published)})"
+        revision = f", revision {ledger.revisions[published.night]}"
+        yield f"Published: {published.night}{revision} (nights so far: {len(ledger.published)})"
         for as_of, names in sorted(
             published.contents.groupby("table_as_of").groups.items(), reverse=True
         ):
             yield fill(f"  as of {as_of}: {', '.join(names)}", 100, subsequent_indent="    ")
         yield from _models(published)
+        yield from _campaigns(published)
     else:
         yield "Nothing is published yet."
     yield from _reconciliation(ledger)
     for job, failure in ledger.failures.items():
         yield f"FAILED: {job} for {failure.as_of}, at {failure.at:%F %R} UTC. {failure.message}"
+    yield from ledger.campaign_faults
     for day, figures in ledger.short_days.items():
         yield f"MISSING: {figures} Deliver them, or: spendgraph run --date {day} --accept-feed"
     if ledger.backfill:
@@ -41,6 +44,23 @@ def _models(published: Published) -> Iterator[str]:
             serving = " and ".join(builds[as_of].models) or "none"
             age = (published.night - as_of).days
             yield f"Model: {job} serves {serving}, trained on {as_of} ({age} days old)"
+
+
+def _campaigns(published: Published) -> Iterator[str]:
+    for row in published.read(tables.CAMPAIGN_SALIENCE).sort_values("campaign_id").itertuples():
+        is_named = any(
+            f.startswith(f"Campaign {row.campaign_id}:") for f in published.ledger.campaign_faults
+        )
+        if "silent" in row.reason or (row.status == "unknown_merchant" and not is_named):
+            yield f"Campaign {row.campaign_id} ({row.merchant_id}): {row.reason}."
+    counts = published.read(tables.ACCEPTANCE_COUNTS).sort_values("campaign_id")
+    for row in counts[counts["known"].eq(False)].itertuples():
+        yield (
+            f"Acceptances of the unknown campaign {row.campaign_id}: {row.acceptances:,}."
+            " They are honoured if it appears."
+        )
+    if unserved := counts[counts["known"].eq(True)]["unserved"].sum():
+        yield f"Acceptances by customers who were never served: {unserved:,}. They are honoured."
 
 
 def _reconciliation(ledger: Ledger) -> Iterator[str]:

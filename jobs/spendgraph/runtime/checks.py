@@ -25,7 +25,10 @@ class BrokenRule(Exception):
 
 def check(frame: DataFrame, table: Table) -> dict[date, tuple[int, list[str]]]:
     """Gives the number of rows and the models of each date, from one pass."""
-    rules = [*table.rules, *(f"{name} IS NOT NULL" for name in table.key)]
+    rules = [
+        *table.rules,
+        *(f"{name} IS NOT NULL" for name in table.key if name not in table.may_be_null),
+    ]
     broken = F.coalesce(*(F.when(~F.expr(rule), n) for n, rule in enumerate(rules)))
     models = [name for name in ("model", "model_as_of") if name in table.columns]
     key = F.xxhash64("as_of", *table.key) if table.key else F.monotonically_increasing_id()

@@ -122,7 +122,18 @@ class Ledger(BaseModel):
     last_run: date = LONG_AGO
     """The newest night that `run` published."""
     sealed: dict[str, date] = {}
-    """The newest published as_of of each record table."""
+    """The newest as_of of each record table that stands: published or, for money, written."""
+    first_night: date | None = None
+    """The first that was published, or for which rewards were posted."""
+    upgraded_on: date = LONG_AGO
+    """The last statement of format 1."""
+    revisions: dict[date, int] = {}
+    published_versions: dict[str, int] = {}
+    """The Delta version of each table at the newest publication, of any night."""
+    published_tick: int = 0
+    versioned: tuple[int, date] = (0, LONG_AGO)
+    """The tick and the night at which the campaigns were last compared with their versions."""
+    campaign_faults: list[str] = []
     accepted_feeds: set[date] = set()
     short_days: dict[date, str] = {}
     """Days that failed their feed check, and have been neither filled nor accepted."""
@@ -143,6 +154,7 @@ class Ledger(BaseModel):
             )
         if state["format"] == 1:  # commands/upgrade.py does the rest, before the first write
             state |= {"format": FORMAT, "upgrading": True, "decimals": 2}
+            state["revisions"] = dict.fromkeys(state["published"], 1)
             # A run that was killed may have committed rows that its ledger never heard of.
             state["unfinished"] = [
                 "redelivered",
@@ -169,6 +181,7 @@ class Ledger(BaseModel):
         self.versions.pop(table, None)
         self.changed.pop(table, None)
         self.sealed.pop(table, None)
+        self.published_versions.pop(table, None)
 
     def published_night(self, asked: date | None) -> date:
         """The night asked for or, with none, the newest."""

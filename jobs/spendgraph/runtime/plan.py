@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 from datetime import date
 
 from spendgraph import tables
-from spendgraph.cadence import DAY, LONG_AGO, days_between, month_end
-from spendgraph.declare import Job, Read, Table, Window
+from spendgraph.cadence import DAY, LONG_AGO, Cadence, days_between, month_end
+from spendgraph.declare import Job, Progress, Read, Table, Window
 from spendgraph.errors import UserError
 from spendgraph.runtime.ledger import Build, Ledger, fingerprint
 from spendgraph.settings import Settings
@@ -69,10 +69,14 @@ class Plan:
         """What jobs for these dates may see of a table."""
         table, producer = read.table, self.producers.get(read.table)
         windows = [Window(as_of, *span) for as_of in dates for span in read.spans(as_of)]
-        if table.record:  # a night that failed may have left rows that were never published
+        if table.record and not table.cadence:
+            return [Window(as_of, LONG_AGO, as_of) for as_of in dates]
+        if (
+            table.record and not table.final
+        ):  # a night that failed may have left rows that were never published
             sealed = self.ledger.sealed.get(table.name, LONG_AGO)
             return [window._replace(last=min(window.last, sealed)) for window in windows]
-        if not producer:
+        if not producer or table.final:
             return windows
         if read.newest:
             built = self.ledger.builds.get(producer.name, {})
@@ -107,7 +111,11 @@ class Plan:
         """Rows of its dates have arrived since it was built or, if asked, undated ones have."""
         build = self.build(job, as_of)
         for read in job.reads.values():
-            if build and not read.table.cadence and read.table not in self.absent:
+            if (
+                build
+                and (read.table.final or not read.table.cadence)
+                and read.table not in self.absent
+            ):
                 spans = read.spans(as_of) or [(LONG_AGO, LONG_AGO)] * undated
                 for day, tick in self.ledger.changed.get(read.table.name, {}).items():
                     if tick > build.tick and any(first <= day <= last for first, last in spans):
@@ -118,6 +126,60 @@ class Plan:
         """A record is written only by a run that moves forward, and only once."""
         sealed = self.ledger.sealed.get(job.writes[0].name, LONG_AGO)
         return night >= self.ledger.last_run and as_of > sealed
+
+    def postings(self, night: date) -> Iterator[tuple[Job, date]]:
+        """What the books lack up to `night`, in order. Build one before asking for the next.
+
+        Each month end gets its entries and its statements, whether or not a run fell on it.
+        """
+        ledger, jobs = self.ledger, [job for job in self.jobs if job.final]
+        closed = max(
+            (
+                ledger.sealed.get(j.writes[0].name, LONG_AGO)
+                for j in jobs
+                if j.cadence is Cadence.MONTHLY
+            ),
+            default=LONG_AGO,
+        )
+        first = (
+            closed + DAY
+            if closed > LONG_AGO
+            else Cadence.MONTHLY.as_of(ledger.first_night or night)
+        )
+        ends = [day for day in days_between(first, night) if day == month_end(day)]
+        for day in sorted({*ends, night}) * (night >= ledger.last_run):
+            for job in jobs:
+                sealed = ledger.sealed.get(job.writes[0].name, LONG_AGO)
+                if job.cadence is Cadence.MONTHLY:
+                    is_due = day in ends
+                else:  # until a night is published or stated, it may post more
+                    is_open = (
+                        day > closed
+                        and day >= sealed
+                        and (day > ledger.last_run or not self.build(job, day))
+                    )
+                    is_due = is_open and (
+                        self.missing(job, day) or self.stale(job, day, undated=True)
+                    )
+                if is_due:
+                    yield job, day
+
+    def progress(self, job: Job, as_of: date) -> Progress:
+        ledger = self.ledger
+        last = max((day for day in ledger.builds.get(job.name, {}) if day <= as_of), default=None)
+        build = last and self.build(job, last)
+        tick = build.tick if build else 0
+        ticks = {r.table.name: ledger.changed.get(r.table.name, {}) for r in job.reads.values()}
+        return Progress(
+            first_night=ledger.first_night or as_of,
+            last_night=last if build and build.settings == self.settings_hash(job) else None,
+            changed={
+                name: {day for day in days if days[day] > tick} for name, days in ticks.items()
+            },
+            days={name: set(days) for name, days in ticks.items()},
+            decimals=ledger.decimals or 0,
+            upgraded_on=ledger.upgraded_on,
+        )
 
     def backfill(
         self, jobs: list[Job], first: date, last: date, since_tick: int
@@ -148,6 +210,11 @@ class Plan:
 
         for job in derived:
             yield job, [as_of for as_of in sorted(needed[job]) if due(job, as_of)]
+
+    def is_whole(self, night: date) -> bool:
+        """Whether every derived table of the night is as a rebuild would make it."""
+        builds = [(job, job.cadence.as_of(night)) for job in self.jobs if not job.record]
+        return not any(self.missing(*build) or self.stale(*build) for build in builds)
 
     def stale_dates(self) -> list[date]:
         """The dates that a backfill would change."""

@@ -1,46 +1,79 @@
 """The last commit of a night."""
 
-from datetime import date
+from datetime import UTC, date, datetime
 
 from pyspark.sql import functions as F
 
-from spendgraph import tables
+from spendgraph import __version__, tables
 from spendgraph.cadence import LONG_AGO
 from spendgraph.customers.consent import consenting
 from spendgraph.frames import arrow_table
+from spendgraph.runtime import audit
 from spendgraph.runtime.runner import Runner
 from spendgraph.runtime.warehouse import among
 
 
-def publish(runner: Runner, nights: list[date], *, seal: bool) -> None:
-    """Name each table's version for these nights. With `seal`, their records become final."""
+def publish(runner: Runner, nights: list[date], command: str) -> None:
+    """Name each table's version for these nights, as a new revision. A run seals its records."""
     warehouse, ledger = runner.warehouse, runner.ledger
     if not nights:
         warehouse.save()
         return
     with runner.logged("publish", nights):
-        _honour_withdrawals(runner, nights[-1])
-        if seal:  # before the commit: a crash between the two must not let a record be redone
+        _follow_consent(runner, nights[-1])
+        if command in ("run", "reissue"):
+            # Before the commit: a crash between the two must not let a record be redone.
             ledger.last_run = max(ledger.last_run, nights[-1])
             for table, as_of in _contents(runner, nights[-1], sealed_only=False).items():
-                if tables.ALL[table].record and nights[-1] == ledger.last_run:
+                if (
+                    tables.ALL[table].record
+                    and tables.ALL[table].cadence
+                    and nights[-1] == ledger.last_run
+                ):
                     ledger.sealed[table] = max(as_of, ledger.sealed.get(table, as_of))
             warehouse.save()
+        contents = {night: _contents(runner, night, sealed_only=True) for night in nights}
+        versions = {
+            table: ledger.versions[table] for tonight in contents.values() for table in tonight
+        }
+        if (
+            set(nights) <= ledger.published
+            and versions.items() <= ledger.published_versions.items()
+            and ledger.published_tick == ledger.tick
+        ):
+            return
+        ledger.revisions |= {night: ledger.revisions.get(night, 0) + 1 for night in nights}
         rows = [
-            (night, table, ledger.versions[table], as_of)
+            (night, table, versions[table], as_of, ledger.revisions[night])
             for night in nights
-            for table, as_of in _contents(runner, night, sealed_only=True).items()
+            for table, as_of in contents[night].items()
         ]
-        frame = arrow_table(rows, tables.PUBLISHED.ddl())
-        warehouse.write(tables.PUBLISHED, frame, replacing=among("as_of", nights))
+        decided = (datetime.now(UTC), command, __version__, audit.code_digest())
+        decided_by = (*decided, audit.settings_without_secrets(warehouse.settings), ledger.tick)
+        revisions = [
+            (night, ledger.revisions[night], *decided_by, {t: versions[t] for t in contents[night]})
+            for night in nights
+        ]
+        # If a kill leaves this revision unpublished, its number is not used again.
+        warehouse.save()
+        warehouse.write(
+            tables.REVISIONS, arrow_table(revisions, tables.REVISIONS.ddl()), replacing=None
+        )
+        warehouse.write(
+            tables.PUBLISHED,
+            arrow_table(rows, tables.PUBLISHED.ddl()),
+            replacing=among("as_of", nights),
+        )
         ledger.published.update(nights)
+        ledger.published_versions |= versions
+        ledger.published_tick = ledger.tick
         warehouse.save()
 
 
 def _contents(runner: Runner, night: date, *, sealed_only: bool) -> dict[str, date]:
     """The tables of a night, each with its as_of."""
     ledger, plan = runner.ledger, runner.plan
-    unlisted = {tables.RUNS, *plan.absent}
+    unlisted = {tables.RUNS, tables.REVISIONS, tables.WITHHELD_RECOMMENDATIONS, *plan.absent}
     contents = {
         name: night
         for name in ledger.versions
@@ -49,22 +82,43 @@ def _contents(runner: Runner, night: date, *, sealed_only: bool) -> dict[str, da
     for job in plan.jobs:
         due = job.cadence.as_of(night)
         # Where training failed, the last good result is published under its own date.
-        built = [d for d in ledger.builds.get(job.name, {}) if d == due or (job.model and d < due)]
+        built = [
+            d
+            for d in ledger.builds.get(job.name, {})
+            if d == due or ((job.model or job.final) and d < due)
+        ]
         for table in job.writes:
-            unsealed = table.record and due > ledger.sealed.get(table.name, LONG_AGO)
-            if built and not (unsealed and sealed_only):
+            unsealed = (
+                table.record and not table.final and due > ledger.sealed.get(table.name, LONG_AGO)
+            )
+            if built and table.name in ledger.versions and not (unsealed and sealed_only):
                 contents[table.name] = max(*built, contents.get(table.name, LONG_AGO))
     return contents
 
 
-def _honour_withdrawals(runner: Runner, night: date) -> None:
-    """Recommendations are weekly, but withdrawn consent ends them tonight."""
-    warehouse, ledger, table = runner.warehouse, runner.ledger, tables.RECOMMENDATIONS
+def _follow_consent(runner: Runner, night: date) -> None:
+    """Recommendations are weekly, but withdrawn consent ends them tonight.
+
+    The list of a customer who has only left the source is set aside, and returns if they do.
+    """
+    warehouse, ledger = runner.warehouse, runner.ledger
+    table, aside = tables.RECOMMENDATIONS, tables.WITHHELD_RECOMMENDATIONS
     as_of = _contents(runner, night, sealed_only=True).get(table.name)
     changed = ledger.changed.get(tables.CUSTOMERS.name, {}).get(LONG_AGO, 0)
     if as_of and changed > ledger.changed[table.name][as_of]:
-        rows = warehouse.read(table).where(F.col("as_of") == as_of)
-        customers = runner.inputs({"all": tables.CUSTOMERS.now()}, [night], tag=False)["all"]
+        listed, withheld = (
+            warehouse.read(t).where(F.col("as_of") == as_of) for t in (table, aside)
+        )
+        rows = listed.unionByName(
+            withheld.join(listed, "customer_id", how="anti")
+        ).localCheckpoint()
+        customers = warehouse.read(tables.CUSTOMERS)
         kept = consenting(rows, customers, warehouse.settings.marketing)
-        warehouse.write(table, kept, replacing=among("as_of", [as_of]))
-        ledger.touch(table.name, [as_of])
+        absent = rows.join(customers, "customer_id", how="anti").join(
+            kept, "customer_id", how="anti"
+        )
+        with warehouse.transaction([table, aside]):
+            warehouse.write(table, kept, replacing=among("as_of", [as_of]))
+            if aside.name in ledger.versions or not absent.isEmpty():
+                warehouse.write(aside, absent, replacing="true")
+            ledger.touch(table.name, [as_of])

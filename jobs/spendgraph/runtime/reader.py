@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from deltalake import DeltaTable
 
 from spendgraph import tables
+from spendgraph.cadence import LONG_AGO
 from spendgraph.declare import Table
 from spendgraph.runtime import ledger
 from spendgraph.settings import Settings, is_uri
@@ -47,23 +48,44 @@ class Published:
         """
         night, rows = self.night, self._load(tables.PUBLISHED, None, None, {})
         newest = rows.groupby("table_name")["version"].max()
+        newest.update(pd.Series(self.ledger.published_versions))  # a rebuilt table counts from 0
         tonight = rows[rows["as_of"] == night].set_index("table_name").sort_index()
         return tonight[["table_as_of"]].join(newest)
 
     def read(
         self, table: Table, columns: Sequence[str] | None = None, **among: Any
     ) -> pd.DataFrame:
-        """The night's rows, where each keyword's column has that value, or one of that list."""
+        """The night's rows, where each keyword's column has that value, or one of that list.
+
+        `as_of=None` gives the rows of every night.
+        """
+        every_night = among.get("as_of", ...) is None
+        among = {name: v for name, v in among.items() if v is not None}
         among = {name: list(v) if isinstance(v, list | set) else [v] for name, v in among.items()}
         columns = list(columns or table.fields)
-        if table is tables.RUNS and table.name in self.ledger.versions:
+        if table in (tables.RUNS, tables.REVISIONS) and table.name in self.ledger.versions:
             return self._load(table, None, columns, among)
         if table.name not in self.contents.index or not all(among.values()):
             return pd.DataFrame(columns=columns)
         as_of, version = self.contents.loc[table.name]
-        if table.cadence:
+        if table.cadence and not every_night:
             among = {"as_of": [as_of]} | among
         return self._load(table, int(version), columns, among)
+
+    def versions(self) -> pd.DataFrame:
+        """The versions of campaigns that the night knew, in order."""
+        if tables.CAMPAIGN_VERSIONS.name not in self.ledger.published_versions:  # it is of format 1
+            first = dict.fromkeys(("first_night", "binds_from", "began"), LONG_AGO)
+            return self.read(tables.CAMPAIGNS).assign(
+                version=1, holdout_seed=self.settings.seed, **first
+            )
+        rows = self._load(
+            tables.CAMPAIGN_VERSIONS,
+            self.ledger.published_versions[tables.CAMPAIGN_VERSIONS.name],
+            None,
+            {},
+        )
+        return rows[rows["first_night"] <= self.night].sort_values("version")
 
     def _load(
         self, table: Table, version: int | None, columns: list[str] | None, among: dict[str, list]

@@ -3,8 +3,9 @@
 import logging
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from datetime import UTC, date, datetime
+from inspect import signature
 from logging.handlers import BufferingHandler
 from typing import Any
 
@@ -24,6 +25,7 @@ from spendgraph.runtime.warehouse import Warehouse, among
 log = logging.getLogger(__name__)
 
 _ROWS_PER_PASS = 40_000_000
+_FEW_ROWS = 50_000
 
 
 class Runner:
@@ -71,7 +73,9 @@ class Runner:
             yield batch
 
     def _outputs(self, job: Job, dates: list[date]) -> dict[Table, DataFrame]:
-        inputs = self.inputs(job.reads, dates, tag=not job.dated)
+        inputs: dict[str, Any] = self.inputs(job.reads, dates, tag=not job.dated)
+        if "progress" in signature(job.function).parameters:
+            inputs["progress"] = self.plan.progress(job, dates[0])
         result = job.function(**inputs, as_of=dates[0]) if job.dated else job.function(**inputs)
         outputs = {}
         for table, frame in zip(job.writes, result if job.writes[1:] else [result], strict=True):
@@ -82,7 +86,9 @@ class Runner:
             outputs[table] = frame.select(*table.fields)
         return outputs
 
-    def _replaced(self, job: Job, table: Table, dates: list[date]) -> str:
+    def _replaced(self, job: Job, table: Table, dates: list[date]) -> str | None:
+        if table.final:
+            return None
         if table.record:
             return f"as_of > DATE '{self.ledger.sealed.get(table.name, LONG_AGO)}'"
         return among("as_of", dates) + f" AND model = '{job.model}'" * (
@@ -98,19 +104,42 @@ class Runner:
                 runs[as_of]["row_counts"][table.name] = rows
                 runs[as_of]["models"] += models
 
+        if job.final:
+            # No earlier night may post from now on, even if this one is killed.
+            self.ledger.sealed |= {
+                table.name: dates[0] for table in job.writes if not job.writes[1:]
+            }
+            self.warehouse.save()
+        # A retry finds the entries that are posted. Statements must stand or fall together.
+        together = job.final and job.writes[1:]
+        with self.warehouse.transaction(job.writes) if together else nullcontext():
+            self._commit(job, dates, outputs, runs)
+
+    def _commit(
+        self,
+        job: Job,
+        dates: list[date],
+        outputs: dict[Table, DataFrame],
+        runs: dict[date, dict[str, Any]],
+    ) -> None:
         # Until the last commit, the ledger must not vouch for these dates.
         builds = self.ledger.builds.setdefault(job.name, {})
-        if rebuilt := builds.keys() & dates:
+        if not job.final and (rebuilt := builds.keys() & dates):
             for as_of in rebuilt:
                 del builds[as_of]
             self.warehouse.save()
-        write = self.warehouse.write
-        side_by_side(
-            lambda t: write(t, outputs[t], replacing=self._replaced(job, t, dates)), outputs
-        )
+
+        def write(table: Table) -> None:
+            few = sum(run["row_counts"].get(table.name, 0) for run in runs.values()) <= _FEW_ROWS
+            replacing = self._replaced(job, table, dates)
+            self.warehouse.write(table, outputs[table], replacing=replacing, few=few)
+
+        side_by_side(write, outputs)
         for table in outputs:
             self.ledger.touch(table.name, dates)
-        if job.record:  # the write has cleared what a failed night left
+        if job.final:
+            self.ledger.sealed |= {table.name: dates[0] for table in job.writes}
+        elif job.record:  # the write has cleared what a failed night left
             sealed = self.ledger.sealed.get(job.writes[0].name, LONG_AGO)
             for as_of in [as_of for as_of in builds if as_of > sealed]:
                 del builds[as_of]

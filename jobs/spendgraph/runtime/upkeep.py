@@ -23,8 +23,15 @@ def upkeep(runner: Runner, night: date, *, now: bool) -> None:
     with runner.logged("upkeep", [night]):
         if settings.keep_days:
             _expire_scores(runner, min(night, ledger.last_run) - settings.keep_days * DAY)
-        if tables.RUNS.name in ledger.versions:
-            warehouse.delta(tables.RUNS.name).optimize().executeCompaction()
+        for table in (
+            tables.RUNS,
+            tables.REVISIONS,
+            tables.DELIVERY_LOG,
+            tables.QUARANTINE,
+            tables.CAMPAIGN_VERSIONS,
+        ):
+            if ledger.versions.get(table.name):  # each append has left a small file
+                warehouse.delta(table.name).optimize().executeCompaction()
         _compact_purchases(runner, night)
         warehouse.vacuum(ledger.versions, settings.vacuum_days)
         ledger.upkept = night

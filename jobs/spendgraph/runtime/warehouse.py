@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import date
 from functools import reduce
 from pathlib import Path
@@ -21,7 +21,6 @@ from spendgraph.errors import UserError
 from spendgraph.frames import (
     Rows,
     arrow_schema,
-    as_frame,
     fitted,
     local_frame,
     no_rows,
@@ -66,7 +65,20 @@ class Warehouse:
                 if not self.files.exists(self.path(f"{name}/_delta_log")):
                     self._lost(tables.ALL[name])
             self.roll_back()
-            yield
+            if self.files.exists(
+                self.path(f"{tables.REWARD_ENTRIES.name}/_delta_log/{0:020}.json")
+            ):
+                self.ledger.versions.setdefault(
+                    tables.REWARD_ENTRIES.name, 0
+                )  # if killed just then
+            try:
+                yield
+            except BaseException:
+                if self.ledger.unfinished:  # now, if it can be done; else by the next writer
+                    with suppress(Exception):
+                        self._load()
+                        self.roll_back()
+                raise
 
     @contextmanager
     def transaction(self, written: Iterable[Table]) -> Iterator[None]:
@@ -74,11 +86,14 @@ class Warehouse:
 
         If the block doesn't finish, the next writer undoes the commits.
         """
+        if self.ledger.unfinished:  # it is part of a larger one, which covers these tables
+            yield
+            return
         self.ledger.unfinished = [table.name for table in written]
-        self.save()
+        self._save()
         yield
         self.ledger.unfinished = []
-        self.save()
+        self._save()
 
     def roll_back(self) -> None:
         for name in self.ledger.unfinished:
@@ -106,6 +121,11 @@ class Warehouse:
         self.ledger.forget(table.name)
 
     def save(self) -> None:
+        """Within a transaction, the ledger is saved only at the end."""
+        if not self.ledger.unfinished:
+            self._save()
+
+    def _save(self) -> None:
         assert self._lease, "saving needs the lease"
         self._lease.check()
         number = int(self._saved[-1][-15:-5]) + 1 if self._saved else 0
@@ -122,7 +142,7 @@ class Warehouse:
                 ledger.Ledger.parse(self.files.read(self._saved[-1])),
             )
             self.ledger.failures[job] = failure
-            self.save()
+            self._save()
             self.ledger = in_hand
 
     @contextmanager
@@ -153,6 +173,8 @@ class Warehouse:
         With `tag`, a row comes once for each window that holds it, with that window's `as_of`.
         """
         rows = self.read(table)
+        if table is tables.CAMPAIGN_VERSIONS:
+            return rows.where(F.col("first_night") <= max(window.as_of for window in windows))
         if not table.partition:
             return rows
         visible = (_within(table, window.first, window.last) for window in windows)
@@ -169,41 +191,45 @@ class Warehouse:
             .drop(*spans.columns)
         )
 
-    def write(self, table: Table, rows: Rows, *, replacing: str | None) -> None:
-        """One commit, which replaces the rows that meet a SQL condition, or with None appends."""
+    def write(self, table: Table, rows: Rows, *, replacing: str | None, few: bool = False) -> None:
+        """One commit, which replaces the rows that meet a SQL condition, or with None appends.
+
+        A commit takes Spark a second or more, and deltalake a hundredth of that. So on the local
+        disk, deltalake commits the rows that the driver holds, or that are `few` enough to fetch.
+        """
         assert self._lease, "writing needs the lease"
-        self._lease.check()
         money = f"decimal(18,{max(self.ledger.decimals or 0, 2)})"
         types = {name: c.type.replace(tables.MONEY, money) for name, c in table.fields.items()}
+        notes = {name: {"comment": column.comment} for name, column in table.fields.items()}
         mode: Any = "append" if replacing is None else "overwrite"
         condition = None if replacing == "true" else replacing
-        if isinstance(rows, pa.Table) and _PLAIN_FOLDER.fullmatch(self.settings.warehouse):
-            # A commit takes Spark a second or more, and deltalake a hundredth of that.
-            schema = arrow_schema(", ".join(map(" ".join, types.items())))
-            fields = (f.with_metadata({"comment": table.fields[f.name].comment}) for f in schema)
-            deltalake.write_deltalake(
-                folder := Path(self.settings.warehouse, table.name),
-                fitted(rows, pa.schema(fields)),
-                partition_by=table.partition,
-                mode=mode,
-                predicate=condition,
-                schema_mode="merge",
-                configuration=session.TABLE_PROPERTIES,
+        is_local = _PLAIN_FOLDER.fullmatch(self.settings.warehouse)
+        if isinstance(rows, pa.Table) and not is_local:
+            rows = self.spark.createDataFrame(rows).coalesce(1)
+        if isinstance(rows, DataFrame):
+            rows = rows.select(
+                [F.col(n).cast(t).alias(n, metadata=notes[n]) for n, t in types.items()]
             )
-            self.ledger.versions[table.name] = deltalake.DeltaTable(folder).version()
+            rows = rows.toArrow() if few and is_local else rows
+        self._lease.check()
+        if isinstance(rows, DataFrame):
+            writer = rows.write.format("delta").option("mergeSchema", "true").mode(mode)
+            writer = writer.partitionBy(table.partition) if table.partition else writer
+            writer = writer.option("replaceWhere", condition) if condition else writer
+            writer.save(self.path(table.name))
+            self.note_version(table)
             return
-        columns = (
-            F.col(name).cast(kind).alias(name, metadata={"comment": table.fields[name].comment})
-            for name, kind in types.items()
+        fields = arrow_schema(", ".join(map(" ".join, types.items())))
+        deltalake.write_deltalake(
+            folder := Path(self.settings.warehouse, table.name),
+            fitted(rows, pa.schema(field.with_metadata(notes[field.name]) for field in fields)),
+            partition_by=table.partition,
+            mode=mode,
+            predicate=condition,
+            schema_mode="merge",
+            configuration=session.TABLE_PROPERTIES,
         )
-        frame = as_frame(self.spark, rows).coalesce(1) if isinstance(rows, pa.Table) else rows
-        writer = frame.select(*columns).write.format("delta").option("mergeSchema", "true")
-        if table.partition:
-            writer = writer.partitionBy(table.partition)
-        if condition:
-            writer = writer.option("replaceWhere", condition)
-        writer.mode(mode).save(self.path(table.name))
-        self.note_version(table)
+        self.ledger.versions[table.name] = deltalake.DeltaTable(folder).version()
 
     def delta(self, name: str) -> DeltaTable:
         return DeltaTable.forPath(self.spark, self.path(name))

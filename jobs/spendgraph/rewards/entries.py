@@ -1,0 +1,278 @@
+"""Tonight's reward_entries, and the view of them that is `redemptions`."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from datetime import date
+from functools import partial
+
+import pyarrow as pa
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+
+from spendgraph import tables
+from spendgraph.cadence import DAY, days_between
+from spendgraph.declare import Progress
+from spendgraph.frames import Blocks, arrow_schema, local_frame, no_rows
+from spendgraph.rewards import replay
+from spendgraph.rewards.replay import Books, Entry, Rules
+from spendgraph.rewards.versions import Versions
+from spendgraph.settings import RewardSettings
+
+log = logging.getLogger(__name__)
+
+ENTRY_COLUMNS = list(tables.REWARD_ENTRIES.columns)
+
+
+def since(day: date) -> Column:
+    """Rows from this day on, in a form that skips the older partitions."""
+    return (F.col("month") >= day.replace(day=1)) & (F.col("date") >= day)
+
+
+def load(versions: DataFrame) -> Versions:
+    return Versions(versions.toArrow().to_pylist())
+
+
+def paid_from(settings: RewardSettings, progress: Progress) -> date:
+    return settings.since or progress.first_night.replace(day=1)
+
+
+def days_to_review(progress: Progress, names: list[str], first: date, as_of: date) -> set[date]:
+    """The days since the job last ran, and those whose rows in these tables have changed since."""
+    new = days_between(progress.last_night + DAY if progress.last_night else first, as_of)
+    changed = (day for name in names for day in progress.changed[name] if day <= as_of)
+    return {*new, as_of, *changed}
+
+
+def entries(
+    purchases: DataFrame,
+    events: DataFrame,
+    versions: DataFrame,
+    draws: DataFrame,
+    adjustments: DataFrame,
+    posted: DataFrame,
+    *,
+    as_of: date,
+    progress: Progress,
+    settings: RewardSettings,
+    timezone: str,
+) -> DataFrame:
+    """What is due and not yet posted, for the customers whom new or changed rows concern."""
+    known = load(versions)
+    rules = Rules(paid_from(settings, progress), settings.refund_days, progress.decimals, timezone)
+    found = _adjustments(adjustments, posted, known, progress, rules, as_of)
+    first = max(rules.since, min((terms.start_date for terms in known), default=as_of))
+    days = days_to_review(progress, ["purchases", "offer_events"], first, as_of)
+    for terms in known:  # a campaign may appear after its acceptances, and covers its past
+        if terms.binds_from <= terms.as_of >= (progress.last_night or date.max):
+            days.update(days_between(terms.start_date, min(terms.end_date, as_of)))
+    open_now = known.near(days, settings.refund_days)
+    if not open_now.by_campaign:
+        return found
+
+    floor = open_now.first_day() - settings.refund_days * DAY
+    posted = posted.where((F.col("as_of") >= floor) & (F.col("purchased_on") >= floor))
+    accepted = _acceptances(events, draws, open_now, floor)
+    on_those_days = since(min(days)) & F.col("date").isin(days)
+    concerned = (
+        purchases.where(on_those_days)
+        .select("customer_id")
+        .union(accepted.where(on_those_days).select("customer_id"))
+        .union(
+            posted.where(F.col("purchased_on").isin(days) | (F.col("refunded") > 0)).select(
+                "customer_id"
+            )
+        )
+    )
+    accepted, posted = (
+        rows.join(concerned, "customer_id", how="semi").cache() for rows in (accepted, posted)
+    )
+    replayed = _replayed(
+        purchases.where(since(floor)),
+        accepted,
+        posted,
+        open_now,
+        known,
+        rules,
+        partial(Books.new_entries, night=as_of),
+    )
+    return replayed.unionByName(found.select(ENTRY_COLUMNS)).localCheckpoint()
+
+
+def _acceptances(
+    events: DataFrame, draws: DataFrame, campaigns: Versions, floor: date
+) -> DataFrame:
+    """Those of these campaigns, each with the night on which its customer was first served."""
+    listed = F.col("campaign_id").isin(list(campaigns.by_campaign))
+    served = draws.where(listed & (F.col("as_of") >= floor) & ~F.col("held_out"))
+    pair = ["customer_id", "campaign_id"]
+    accepted = events.where(listed & since(floor) & (F.col("type") == "acceptance"))
+    first = (
+        served.join(accepted, pair, how="semi")
+        .groupBy(pair)
+        .agg(F.min("as_of").alias("first_served"))
+    )
+    return accepted.select(*pair, "timestamp", "date", "month").join(first, pair, how="left")
+
+
+def _replayed(
+    purchases: DataFrame,
+    accepted: DataFrame,
+    posted: DataFrame,
+    open_now: Versions,
+    known: Versions,
+    rules: Rules,
+    result: Callable[[Books], list[Entry]],
+) -> DataFrame:
+    """`result` of each customer's books. A rewarded purchase is found under any merchant_id."""
+    has_reward = posted.select("customer_id", F.lit(True).alias("has_reward"))
+    people = (
+        has_reward.union(accepted.select("customer_id", F.lit(False)))
+        .groupBy("customer_id")
+        .agg(F.max("has_reward").alias("has_reward"))
+    )
+    at_advertiser = F.col("merchant_id").isin(list({terms.merchant_id for terms in open_now}))
+    rows = purchases.join(people, "customer_id", how="inner").where(
+        F.col("has_reward") | at_advertiser
+    )
+    blocks = Blocks.by(
+        "customer_id",
+        accepted=accepted,
+        posted=posted,
+        rows=rows.select("customer_id", *replay.COLUMNS),
+    )
+    columns = tables.REWARD_ENTRIES.ddl(ENTRY_COLUMNS)
+    return blocks.map(partial(_replay_block, known, rules, result, arrow_schema(columns)), columns)
+
+
+def by_customer(*frames: pa.Table) -> dict[str, list[list[dict]]]:
+    grouped: dict[str, list[list[dict]]] = defaultdict(lambda: [[] for _ in frames])
+    for place, frame in enumerate(frames):
+        for row in frame.to_pylist():
+            grouped[row["customer_id"]][place].append(row)
+    return grouped
+
+
+def _replay_block(
+    known: Versions,
+    rules: Rules,
+    result: Callable[[Books], list[Entry]],
+    schema: pa.Schema,
+    *,
+    accepted: pa.Table,
+    posted: pa.Table,
+    rows: pa.Table,
+) -> Iterator[pa.Table]:
+    found = []
+    for customer, (events, trade, entries) in by_customer(accepted, rows, posted).items():
+        found += result(
+            Books(customer, replay.acceptances(events, known), trade, entries, known, rules)
+        )
+    yield pa.Table.from_pylist(found, schema)
+
+
+def _adjustments(
+    adjustments: DataFrame,
+    posted: DataFrame,
+    known: Versions,
+    progress: Progress,
+    rules: Rules,
+    as_of: date,
+) -> DataFrame:
+    """An entry for each adjustment_id that is new. The campaign's advertiser bears it."""
+    spark, days = posted.sparkSession, days_to_review(progress, ["adjustments"], rules.since, as_of)
+    days = {day for day in days & progress.days.get("adjustments", set()) if day >= rules.since}
+    if not days:
+        return no_rows(spark, tables.REWARD_ENTRIES)
+    arrived = adjustments.where(F.col("date").isin(days)).orderBy("delivered_at", "row").collect()
+    ids = F.col("transaction_id").isin([row.adjustment_id for row in arrived])
+    earlier = posted.where(F.col("reward_id").isNull() & ids).collect()
+    done, found = {row.transaction_id: (row.customer_id, row.amount) for row in earlier}, []
+    for row in arrived:
+        if row.adjustment_id in done:
+            if done[row.adjustment_id] != (row.customer_id, row.amount):
+                log.warning(
+                    "The adjustment in %s, row %s, reuses a posted id, and is left out.",
+                    row.file,
+                    row.row,
+                )
+        elif terms := known.binding(row.campaign_id, row.date):
+            done[row.adjustment_id] = row.customer_id, row.amount
+            entry = {
+                "entry_id": f"adjustment-{row.adjustment_id}",
+                "transaction_id": row.adjustment_id,
+                "reason": row.stated_reason,
+            }
+            found.append(
+                row.asDict()
+                | entry
+                | {"kind": "adjusted", "version": terms.version, "merchant_id": terms.merchant_id}
+            )
+    return local_frame(spark, found, tables.REWARD_ENTRIES.ddl(ENTRY_COLUMNS))
+
+
+def _settled_elsewhere(books: Books) -> list[Entry]:
+    """Rewards from before rewards.since. They have no entries, but use up offers and budgets."""
+    posted = {entry["reward_id"] for entry in books.posted}
+    found = []
+    for p in books.walk()[0]:
+        if p.reward and p.reward["reward_id"] not in posted and p.date < books.rules.since:
+            terms = books.versions.get(p.reward["campaign_id"], p.reward["version"])
+            found.append(
+                p.reward
+                | {
+                    "refunded": p.refunded,
+                    "reward": replay.worth(p.left, terms, books.rules.decimals),
+                }
+            )
+    return found
+
+
+def redemptions(
+    purchases: DataFrame,
+    events: DataFrame,
+    versions: DataFrame,
+    draws: DataFrame,
+    posted: DataFrame,
+    *,
+    as_of: date,
+    progress: Progress,
+    settings: RewardSettings,
+    timezone: str,
+) -> tuple[DataFrame, DataFrame]:
+    """redemptions and acceptance_counts, of campaigns that are open or in their refund window."""
+    known, window = load(versions), settings.refund_days * DAY
+    rules = Rules(paid_from(settings, progress), settings.refund_days, progress.decimals, timezone)
+    open_now = known.near([as_of], settings.refund_days)
+    floor = min((terms.start_date for terms in open_now), default=as_of) - window
+    posted = posted.where((F.col("as_of") >= floor) & (F.col("purchased_on") >= floor))
+    last = F.max_by(F.struct(*ENTRY_COLUMNS), "number").alias("last")
+    rewards = posted.groupBy("reward_id").agg(last).select("last.*")
+    accepted = _acceptances(events, draws, open_now, floor).cache()
+    if floor + window < rules.since:
+        earlier = purchases.where(since(floor))
+        rewards = rewards.union(
+            _replayed(earlier, accepted, posted, open_now, known, rules, _settled_elsewhere)
+        )
+    uses = {(t.campaign_id, t.began) for t in open_now if t.end_date + window >= as_of}
+    listed = [f"{t.campaign_id}/{t.version}" for t in open_now if (t.campaign_id, t.began) in uses]
+    rewards = rewards.where(
+        F.concat_ws("/", "campaign_id", "version").isin(listed) & (F.col("purchase_amount") > 0)
+    )
+    view = rewards.withColumns({"date": F.col("purchased_on"), "amount": F.col("purchase_amount")})
+
+    is_unknown = ~F.col("campaign_id").isin(list(known.by_campaign))
+    unknown = events.where(since(as_of - window) & (F.col("type") == "acceptance") & is_unknown)
+    unserved = ~F.coalesce(F.col("first_served") < F.col("date"), F.lit(False))
+    counts = (
+        accepted.select(
+            "campaign_id", "customer_id", F.lit(True).alias("known"), unserved.alias("unserved")
+        )
+        .union(unknown.select("campaign_id", "customer_id", F.lit(False), F.lit(True)))
+        .groupBy("campaign_id", "known")
+        .agg(
+            F.count_distinct("customer_id").alias("acceptances"),
+            F.count_distinct(F.when(F.col("unserved"), F.col("customer_id"))).alias("unserved"),
+        )
+    )
+    return view.localCheckpoint(), counts.localCheckpoint()
