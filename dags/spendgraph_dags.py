@@ -1,4 +1,6 @@
-"""spendgraph's DAGs: one task for each job in manifest.json, which `make docs` generates.
+"""spendgraph's DAGs: one task each, since every task starts Spark and looks for new files.
+
+manifest.json, which `make docs` generates, lists their jobs.
 
 SPENDGRAPH_CONFIG names the settings file. SPENDGRAPH_SUBMIT names submit.py, where this folder has
 been copied away from the repository. The Spark connection is spark_default.
@@ -15,7 +17,6 @@ from zoneinfo import ZoneInfo
 
 from airflow.providers.apache.spark.operators.spark_submit import SparkSubmitOperator
 from airflow.sdk import DAG, Asset, Param
-from airflow.sdk.exceptions import AirflowSkipException
 from airflow.timetables.interval import CronDataIntervalTimetable
 from airflow.timetables.trigger import CronTriggerTimetable
 
@@ -32,7 +33,7 @@ SCHEDULES = {
     "weekly": (CronTriggerTimetable("30 3 * * MON", timezone=ZONE.key), timedelta(hours=6)),
     "monthly": (CronTriggerTimetable("0 3 1 * *", timezone=ZONE.key), timedelta(hours=12)),
 }
-ACCEPT_FEED = Param(False, type="boolean", description="Pass a quiet day, or many bad rows")
+ACCEPT_FEED = Param(False, type="boolean", description="Pass a feed that looks wrong")
 
 
 def business_date(run, params) -> date:
@@ -57,15 +58,10 @@ def arguments(step, run, params) -> list[str]:
         dates = ["--from", params["first"], "--to", params["last"]]
         return ["backfill", *dates, *common, *(params["jobs"] or [])]
     day = str(business_date(run, params))
-    if run.run_type == "backfill" and step != "ingest":  # which never issues offers
-        return ["backfill", *[step] * (step != "publish"), "--from", day, "--to", day, *common]
-    return ["run", step, "--date", day, *common]
-
-
-def leave_to_publish(context) -> None:
-    """A backfilled night is rebuilt by its last task, in one Spark session."""
-    if context["dag_run"].run_type == "backfill":
-        raise AirflowSkipException("The publish task rebuilds this night.")
+    jobs = MANIFEST.get(step, [])  # none, for the night, which builds whatever is due
+    if run.run_type == "backfill":  # which never issues offers
+        return ["backfill", *jobs, "--from", day, "--to", day, *common]
+    return ["run", *jobs, "--date", day, *common]
 
 
 def log_cause(context) -> None:
@@ -94,6 +90,8 @@ def submit(step: str, **options) -> SparkSubmitOperator:
         application=SUBMIT,
         application_args=f"{{{{ arguments('{step}', dag_run, params) }}}}",
         conf=conf,
+        # A warehouse has one writer. Unlike max_active_runs, this also binds a backfill's runs.
+        max_active_tis_per_dag=1,
         **options,
     )
 
@@ -105,7 +103,6 @@ def pipeline(name: str, schedule, timeout: timedelta, params: dict[str, Param]) 
         start_date=datetime(2000, 1, 1, tzinfo=ZONE),
         catchup=False,
         max_active_runs=1,
-        max_active_tasks=1,  # a warehouse has one writer
         params=params | {"accept_feed": ACCEPT_FEED},
         user_defined_macros={"arguments": arguments},
         render_template_as_native_obj=True,
@@ -120,21 +117,14 @@ def pipeline(name: str, schedule, timeout: timedelta, params: dict[str, Param]) 
     )
 
 
+assets = [Asset(f"spendgraph.{table}") for table in MANIFEST["tables"]]
 for cadence, (schedule, timeout) in SCHEDULES.items():
-    nightly = cadence == "nightly"
-    params = {
-        "date": Param(None, type=["null", "string"], format="date", description="Business date")
-    }
-    with pipeline(cadence, schedule, timeout, params):
-        options = {"pre_execute": leave_to_publish} if nightly else {}
-        tasks = {"ingest": submit("ingest", **options)}
-        for job in MANIFEST[cadence]:
-            tasks[job["name"]] = submit(job["name"], **options)
-            tasks[job["name"]] << [tasks[name] for name in job["after"] or ["ingest"]]
-        if nightly:
-            assets = [Asset(f"spendgraph.{table}") for table in MANIFEST["tables"]]
-            last = [task for task in tasks.values() if not task.downstream_list]
-            last >> submit("publish", outlets=assets, trigger_rule="none_failed")
+    day = Param(None, type=["null", "string"], format="date", description="Business date")
+    with pipeline(cadence, schedule, timeout, {"date": day}):
+        if cadence == "nightly":
+            submit("publish", outlets=assets)
+        else:
+            submit(cadence)
 
 dates = {end: Param(type="string", format="date") for end in ("first", "last")}
 only = {"jobs": Param(None, type=["null", "array"], description="Only these, and their dependants")}

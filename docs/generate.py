@@ -16,14 +16,11 @@ JOBS = pipeline.jobs(Settings(warehouse="w", sources={"transactions": Source(pat
 
 
 def manifest() -> Iterator[str]:
-    listed: dict[str, object] = {}
-    for cadence in Cadence:
-        jobs = [job for job in JOBS if job.cadence == cadence]
-        reads = {job: {read.table for read in job.reads.values()} for job in jobs}
-        listed[cadence] = [
-            {"name": job.name, "after": [j.name for j in jobs[:n] if reads[job] & set(j.writes)]}
-            for n, job in enumerate(jobs)
-        ]
+    # The books are left to the night, which has the last day's rows.
+    listed: dict[str, object] = {
+        cadence: [job.name for job in JOBS if job.cadence == cadence and not job.final]
+        for cadence in (Cadence.WEEKLY, Cadence.MONTHLY)
+    }
     outputs = [tables.PURCHASES, *(table for job in JOBS for table in job.writes), tables.PUBLISHED]
     yield json.dumps(listed | {"tables": sorted({t.name for t in outputs}), "jvm": JVM}, indent=1)
 

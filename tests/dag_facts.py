@@ -6,7 +6,10 @@ import sys
 from datetime import datetime
 from types import SimpleNamespace
 
-from airflow.dag_processing.dagbag import DagBag
+try:
+    from airflow.dag_processing.dagbag import DagBag
+except ImportError:  # Airflow 3.0
+    from airflow.models import DagBag
 
 bag = DagBag(sys.argv[1])
 arguments = runpy.run_path(f"{sys.argv[1]}/spendgraph_dags.py")["arguments"]
@@ -30,7 +33,7 @@ facts = {
         name: {
             task.task_id: {
                 "type": task.task_type,
-                "after": sorted(task.upstream_task_ids),
+                "at_once": task.max_active_tis_per_dag,
                 "guarded": bool(
                     task.retries and task.execution_timeout and task.on_failure_callback
                 ),
@@ -41,13 +44,14 @@ facts = {
         for name, dag in bag.dags.items()
     },
     "runs": [
-        rendered("offers", "scheduled", night, morning),
-        rendered("offers", "scheduled", night, morning, later),
-        rendered("offers", "manual", None, morning),
-        rendered("offers", "manual", morning, morning),
-        rendered("offers", "manual", "2024-03-05T00:00Z", "2024-03-05T00:00Z", later),
-        rendered("offers", "manual", later, later, date="2024-03-05"),
+        rendered("publish", "scheduled", night, morning),
+        rendered("publish", "scheduled", night, morning, later),
+        rendered("publish", "manual", None, morning),
+        rendered("publish", "manual", morning, morning),
+        rendered("publish", "manual", "2024-03-05T00:00Z", "2024-03-05T00:00Z", later),
+        rendered("publish", "manual", later, later, date="2024-03-05"),
     ],
+    "monthly": rendered("monthly", "scheduled", morning, morning),
     "backfill": rendered("publish", "backfill", night, morning, later),
 }
 print(json.dumps(facts))

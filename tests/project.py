@@ -11,6 +11,7 @@ import sys
 from pathlib import Path
 
 import pandas as pd
+import pyarrow.parquet as pq
 from deltalake import DeltaTable
 
 from spendgraph import tables
@@ -112,6 +113,28 @@ def assert_same(found, expected, names=None):
     assert names or found.keys() == expected.keys()
     for name in names or expected:
         pd.testing.assert_frame_equal(found[name], expected[name], rtol=0, atol=1e-9, obj=name)
+
+
+def event_log(folder):
+    """Spark's options for an event log that is one plain file."""
+    folder.mkdir(exist_ok=True)
+    options = {
+        "enabled": "true",
+        "dir": folder.as_uri(),
+        "compress": "false",
+        "rolling.enabled": "false",
+    }
+    return [f"spark.eventLog.{name}={value}" for name, value in options.items()]
+
+
+def traces(folder, text):
+    """Files that hold the text in their name or, once decompressed, their content."""
+    for file in folder.rglob("*"):
+        content = file.read_bytes() if file.is_file() else b""
+        if content.startswith(b"PAR1") and content.endswith(b"PAR1"):
+            content += repr(pq.ParquetFile(file).read().to_pydict()).encode()
+        if text.encode() in content or text in file.name:
+            yield file
 
 
 def free_port():

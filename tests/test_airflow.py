@@ -39,18 +39,32 @@ def airflow(env, *words, succeeds=True):
     return done.stdout + done.stderr
 
 
-def test_every_job_is_a_guarded_task_and_every_start_gives_one_business_date(tmp_path):
-    command = [AIRFLOW_PYTHON, ROOT / "tests" / "dag_facts.py", ROOT / "dags"]
-    said = subprocess.check_output(command, env=os.environ | {"AIRFLOW_HOME": str(tmp_path)})
-    facts = json.loads(said.splitlines()[-1])
+def oldest_airflow(folder):
+    uv = ROOT / ".venv" / "bin" / "uv"
+    subprocess.run([uv, "venv", "-q", "--python", AIRFLOW_PYTHON, folder], check=True)
+    wanted = ["apache-airflow==3.0.6", "apache-airflow-providers-apache-spark"]
+    subprocess.run([uv, "pip", "install", "-q", "--python", folder, *wanted], check=True)
+    return folder / "bin" / "python"
+
+
+@pytest.mark.parametrize("version", ["pinned", pytest.param("3.0", marks=pytest.mark.drill)])
+def test_each_dag_is_one_guarded_task_and_every_start_gives_one_business_date(tmp_path, version):
+    python = AIRFLOW_PYTHON if version == "pinned" else oldest_airflow(tmp_path / "env")
+    command = [python, ROOT / "tests" / "dag_facts.py", ROOT / "dags"]
+    ours = {"AIRFLOW_HOME": str(tmp_path), "AIRFLOW__CORE__LOAD_EXAMPLES": "false"}
+    facts = json.loads(subprocess.check_output(command, env=os.environ | ours).splitlines()[-1])
     assert not facts["errors"] and not facts["imported"]
-    for job in JOBS:
-        assert facts["dags"][f"spendgraph_{job.cadence}"][job.name]["after"]
+    assert [[task["at_once"] for task in dag.values()] for dag in facts["dags"].values()] == [
+        [1]
+    ] * 4
+    assert all(
+        job.name in facts["monthly"] for job in JOBS if job.model and job.cadence == "monthly"
+    )
     tasks = [task for dag in facts["dags"].values() for task in dag.values()]
     assert all(task["type"] == "SparkSubmitOperator" and task["guarded"] for task in tasks)
     assert "spendgraph.offers" in facts["dags"]["spendgraph_nightly"]["publish"]["assets"]
     config = f"--config {ROOT}/conf/local.toml"
-    assert set(facts["runs"]) == {f"run offers --date 2024-03-05 {config}"}
+    assert set(facts["runs"]) == {f"run --date 2024-03-05 {config}"}
     assert facts["backfill"] == f"backfill --from 2024-03-05 --to 2024-03-05 {config}"
 
 
@@ -61,7 +75,7 @@ def test_a_failed_task_ends_with_its_cause(tmp_path, jars):
         env["XDG_CACHE_HOME"] = str(tmp_path)
     airflow(env, "db", "migrate")
     said = airflow(env, "dags", "test", "spendgraph_nightly", "2024-03-05", succeeds=False)
-    assert "run ingest --date 2024-03-05" in said
+    assert "run --date 2024-03-05" in said
     assert "Cause: sources.transactions.path matches no file" in said
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from project import ROOT, Project, assert_same, free_port, running
+from project import ROOT, Project, assert_same, event_log, free_port, running
 from spendgraph.runtime import jars
 from spendgraph.runtime.session import QUICK_JVM
 
@@ -25,9 +25,8 @@ pytestmark = [
 ]
 
 
-def install(folder, what):
+def install(folder, what, pins=ROOT / "requirements" / "base.txt"):
     subprocess.run([UV, "venv", "-q", "--python", sys.executable, folder], check=True)
-    pins = ROOT / "requirements" / "base.txt"
     subprocess.run([UV, "pip", "install", "-q", "--python", folder, "-c", pins, what], check=True)
     return folder
 
@@ -130,6 +129,7 @@ class Cluster:
             "spark.driver.host=127.0.0.1",
             "--conf",
             "spark.ui.enabled=false",
+            *(f"--conf={option}" for option in event_log(self.folder / "events")),
         ]
         words = [
             self.spark_home / "bin" / "spark-submit",
@@ -157,9 +157,13 @@ def test_a_cluster_that_loses_a_worker_equals_the_local_run(installed, landed, b
         for line in run.stdout:
             said.append(line)
             if line.startswith("merchant_features") and line.endswith("...\n"):
-                time.sleep(8)
+                # Frozen, it is still given a task, which it can never finish.
+                os.killpg(cluster.workers[0].pid, signal.SIGSTOP)
+                time.sleep(15)
                 os.killpg(cluster.workers[0].pid, signal.SIGKILL)
         assert run.wait() == 0 and " failed; " not in "".join(said), "".join(said)
+        (events,) = (tmp_path / "events").iterdir()
+        assert '"Reason":"ExecutorLostFailure"' in events.read_text()
         if job == "publish":
             assert "Published: 2026-05-31" in cluster.submit(project, "status").communicate()[0]
         cluster.fs("-get", "/warehouse", project.warehouse)
@@ -182,3 +186,29 @@ def test_the_demo_runs_outside_the_checkout(installed, tmp_path, source):
         "forest"
     }
     assert (tmp_path / "spendgraph-demo" / "report.html").exists()
+
+
+@pytest.mark.drill
+@pytest.mark.parametrize("version", ["4.0.1", "4.1.1"])
+def test_an_older_spark_gives_equal_tables(landed, bank, tmp_path, version):
+    pins = (ROOT / "requirements" / "base.txt").read_text().splitlines()
+    others = (line for line in pins if not line.startswith(("pyspark", "py4j")))
+    (tmp_path / "pins.txt").write_text("\n".join([*others, f"pyspark=={version}"]))
+    folder, project = (
+        install(tmp_path / "env", ROOT, tmp_path / "pins.txt"),
+        landed.copy(tmp_path / "bank"),
+    )
+    clean = {
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith(("SPARK", "PYSPARK"))
+    }
+    for command, expected in (
+        ("check", f"Spark {version}"),
+        ("run --date 2026-05-31", "Published"),
+    ):
+        said = subprocess.check_output(
+            [folder / "bin" / "spendgraph", *project.arguments(command)], env=clean, text=True
+        )
+        assert expected in said and " failed; " not in said, said
+    assert_same(project.results(), bank.results())

@@ -7,12 +7,11 @@ import signal
 import time
 
 import pandas as pd
-import pyarrow.parquet as pq
 import pytest
 from deltalake import DeltaTable
 
 from docs.generate import JOBS
-from project import ROOT, TRANSACTIONS, Project, assert_same
+from project import ROOT, TRANSACTIONS, Project, assert_same, traces
 from spendgraph import tables
 from spendgraph.runtime import lease
 from spendgraph.runtime.files import Files
@@ -131,11 +130,16 @@ def test_a_failed_night_leaves_no_record_and_failed_training_stops_nothing(
     bank = friday.copy(tmp_path)
     bank("run offers --date 2026-05-30")  # and then nobody published it
     fail_writing(monkeypatch, "likelihood_models")
+    fail_writing(monkeypatch, "merchant_features")
     code, said, _ = bank._call(SUNDAY)
     assert code == 0 and "likelihood_model failed" in said
     assert set(bank.read("offers")["as_of"].astype(str)) == {"2026-05-29", "2026-05-31"}
     assert set(bank.night()["purchase_likelihood"]["model_as_of"].astype(str)) == {"2026-04-30"}
-    assert "FAILED: likelihood_model for 2026-05-31" in bank("status")
+    assert all(
+        f"FAILED: {job} for" in bank("status") for job in ("likelihood_model", "merchant_features")
+    )
+    for name in ("merchant_features", "merchant_performance"):
+        pd.testing.assert_frame_equal(bank.night()[name], friday.night()[name])
 
 
 def kill_while_writing(bank, table, command, monkeypatch):
@@ -224,23 +228,14 @@ def test_a_missing_feed_blocks_publication_until_it_is_accepted(tmp_path):
     assert "no job nonesuch" in project.refuses("run nonesuch --date 2024-01-23")
 
 
-def traces(folder, text):
-    """Files that hold the text, once decompressed."""
-    for file in folder.rglob("*"):
-        content = file.read_bytes() if file.is_file() else b""
-        if content.startswith(b"PAR1") and content.endswith(b"PAR1"):
-            content += repr(pq.ParquetFile(file).read().to_pydict()).encode()
-        if text.encode() in content:
-            yield file
-
-
+@pytest.mark.slow
 def test_an_erased_customer_leaves_no_trace_and_stays_out(bank, tmp_path):
     bank, before = bank.copy(tmp_path), bank.night()
     gone = min(
         set(before["customer_statements"]["customer_id"]) & set(before["offers"]["customer_id"])
     )
     assert list(traces(bank.warehouse, gone))
-    bank(f"erase --customer {gone}")
+    bank(f"erase --customers-file {bank.write('ids.csv', f'Customer ID{chr(10)}{gone},')}")
     assert not list(traces(bank.warehouse, gone))
 
     for file in bank.folder.glob("landing/transactions/2026-05*.parquet"):
@@ -264,6 +259,7 @@ def test_an_erased_customer_leaves_no_trace_and_stays_out(bank, tmp_path):
     assert "keeps erased customers out" in bank.refuses(SUNDAY)
 
 
+@pytest.mark.slow
 def test_upkeep_expires_scores_compacts_and_vacuums_but_keeps_records(saturday, tmp_path):
     bank = saturday.copy(tmp_path)
     bank.configure("[upkeep]\nkeep_days = 1")

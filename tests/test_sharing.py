@@ -12,7 +12,7 @@ from spendgraph.errors import NotEnoughData, UserError
 from spendgraph.kernels.node2vec import node2vec
 from spendgraph.merchants import sharing
 from spendgraph.merchants.leakage import attacks
-from spendgraph.merchants.sharing import pseudonym, share_embeddings
+from spendgraph.merchants.sharing import export_key, pseudonym, share_embeddings
 
 KEY = b"sixteen byte key"
 SETTINGS = {"key": KEY, "min_customers": 5, "max_r2": 0.1, "seed": 0}
@@ -46,6 +46,11 @@ def outside_attack(export, merchants):
 
 def test_pseudonyms_depend_on_the_id_and_the_key():
     assert len({pseudonym("a", KEY), pseudonym("b", KEY), pseudonym("a", KEY[::-1])}) == 3
+
+
+def test_exports_share_a_key_only_for_one_recipient():
+    keys = [export_key("secret", name) for name in ("acme", "acme", "other", None, None)]
+    assert keys[0] == keys[1] and len(set(keys)) == 4 and b"secret" not in keys
 
 
 def test_the_export_is_defended_and_ignores_row_order():

@@ -57,7 +57,12 @@ def period(toronto):
 
 def marketable(toronto, first, last):
     rows = oracles.between(toronto.purchases, first, last)
-    return rows[(rows["amount"] > 0) & ~rows["mcc"].isin(mcc.expand(mcc.SENSITIVE))]
+    rows = rows.assign(sensitive=rows["mcc"].isin(mcc.expand(mcc.SENSITIVE)))
+    codes = rows.groupby(["merchant_id", "mcc", "sensitive"], as_index=False).size()
+    usual = codes.sort_values(["size", "sensitive"]).groupby("merchant_id")["sensitive"].last()
+    return rows[
+        (rows["amount"] > 0) & ~rows["sensitive"] & ~rows["merchant_id"].map(usual).eq(True)
+    ]
 
 
 def test_every_row_and_cent_arrives(toronto):

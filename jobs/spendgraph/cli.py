@@ -88,10 +88,11 @@ def parser() -> argparse.ArgumentParser:
     sub = command("export-embeddings", "analyse", "Write merchant vectors for a third party.")
     dated(sub)
     sub.add_argument("--out", type=Path, required=True, metavar="FILE", help=".parquet or .csv")
+    sub.add_argument("--recipient", metavar="NAME", help="exports for one name can be joined")
     sub = command("erase", "build", "Remove a customer for good.")
-    sub.add_argument(
-        "--customer", action="append", required=True, metavar="ID", help="may be repeated"
-    )
+    whom = sub.add_mutually_exclusive_group(required=True)
+    whom.add_argument("--customer", action="append", metavar="ID", help="may be repeated")
+    whom.add_argument("--customers-file", type=Path, metavar="FILE", help="ids, one on each line")
     sub = command("report", "look", "Write one self-contained HTML page.")
     dated(sub)
     sub.add_argument("--out", type=Path, required=True, metavar="FILE")

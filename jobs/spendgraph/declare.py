@@ -130,6 +130,8 @@ class Job:
     """The history that a past snapshot must have behind it."""
     model: str | None = None
     """The model that the job trains. If training fails, the night goes on with the last one."""
+    optional: bool = False
+    """No offer depends on it. If it fails, the night goes on, as for training."""
     dated: bool = field(init=False)
 
     def __post_init__(self) -> None:
@@ -138,6 +140,10 @@ class Job:
     @property
     def record(self) -> bool:
         return self.writes[0].record
+
+    @property
+    def may_fail(self) -> bool:
+        return self.optional or bool(self.model)
 
     @property
     def final(self) -> bool:

@@ -8,10 +8,12 @@ share a block.
 
 import gc
 import operator
+import pickle
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial, reduce
+from inspect import signature
 from itertools import islice
 from typing import Any, TypeAlias, TypeVar
 
@@ -40,7 +42,13 @@ R = TypeVar("R")
 def arrow_schema(columns: str) -> pa.Schema:
     parsed = StructType.fromDDL(columns)
     assert isinstance(parsed, StructType)
-    return to_arrow_schema(parsed, timezone="UTC")
+    return as_arrow(parsed)
+
+
+def as_arrow(schema: StructType) -> pa.Schema:
+    # Before 4.2, Spark's instants are in UTC without being told.
+    zoned: Any = {"timezone": "UTC"} if "timezone" in signature(to_arrow_schema).parameters else {}
+    return to_arrow_schema(schema, **zoned)
 
 
 def fitted(rows: pa.Table, schema: pa.Schema) -> pa.Table:
@@ -131,9 +139,7 @@ class Blocks:
             frame.withColumn("bucket", bucket).mapInArrow(partial(_pack_partition, name), _PARCELS)
             for name, frame in frames.items()
         ]
-        schemas = {
-            name: to_arrow_schema(frame.schema, timezone="UTC") for name, frame in frames.items()
-        }
+        schemas = {name: as_arrow(frame.schema) for name, frame in frames.items()}
         return cls(reduce(DataFrame.union, parcels), schemas)
 
     def cache(self) -> "Blocks":
@@ -182,7 +188,13 @@ def spread(spark: SparkSession, function: Callable[[Any], Any], items: list[Any]
     """function(item) for each item, in order, computed on the executors."""
     context = spark.sparkContext
     tasks = max(1, min(len(items), 2 * context.defaultParallelism))
-    return context.parallelize(items, tasks).map(function).collect()
+    # On a cluster, a task's own payload is limited by spark.rpc.message.maxSize.
+    shared = context.broadcast([pickle.dumps(item) for item in items])
+    try:
+        places = context.parallelize(range(len(items)), tasks)
+        return places.map(lambda place: function(pickle.loads(shared.value[place]))).collect()
+    finally:
+        shared.destroy()
 
 
 def side_by_side(function: Callable[[T], R], items: Iterable[T]) -> dict[T, R]:

@@ -46,6 +46,7 @@ def jobs(s: Settings) -> list[Job]:
             writes=(t.MERCHANT_FEATURES, t.MERCHANT_EDGES),
             cadence=MONTHLY,
             history_months=PERIOD_MONTHS,
+            optional=True,
         ),
         Job(
             "merchant_labels",
@@ -57,6 +58,7 @@ def jobs(s: Settings) -> list[Job]:
             writes=(t.MERCHANT_LABELS,),
             cadence=MONTHLY,
             history_months=2 * PERIOD_MONTHS,
+            optional=True,
         ),
         Job(
             "merchant_performance",

@@ -4,6 +4,7 @@ import codecs
 import os
 import re
 import tomllib
+from collections.abc import Mapping
 from datetime import date
 from difflib import get_close_matches
 from pathlib import Path
@@ -45,6 +46,7 @@ def _dotted(table: dict[str, Any]) -> dict[str, str]:
     return flat
 
 
+MOST_VACUUM_DAYS = 3650
 Codes = list[Annotated[str, Field(pattern=r"^\d{1,4}(-\d{1,4})?$", coerce_numbers_to_str=True)]]
 Share = Annotated[float, Field(ge=0, le=1)]
 Count = Annotated[int, Field(ge=1)]
@@ -145,6 +147,15 @@ class MarketingSettings(Section):
     sensitive_mccs: Codes = doc(mcc.SENSITIVE, "Purchases that marketing never sees")
     sensitive_categories: list[str] | None = doc(None, "The same; required if there are no MCCs")
 
+    @property
+    def sensitive(self) -> dict[str, list[str]]:
+        """A row is sensitive if either of these columns, in lower case, has one of its values."""
+        categories = [category.lower() for category in self.sensitive_categories or []]
+        return {"mcc": mcc.expand(self.sensitive_mccs), "category": categories}
+
+    def is_sensitive(self, row: Mapping[str, Any]) -> bool:
+        return any(str(row[column]).lower() in values for column, values in self.sensitive.items())
+
 
 class LikelihoodSettings(Section):
     features: Literal["habits", "paper"] = doc("habits", "paper: months, purchases and spend")
@@ -203,14 +214,16 @@ class RewardSettings(Section):
 
 class UpkeepSettings(Section):
     keep_days: Count | None = doc(None, "Older per-customer scores are deleted; records never are")
-    vacuum_days: Annotated[int, Field(ge=1)] = doc(7, "Replaced files are kept this long")
+    vacuum_days: Annotated[int, Field(ge=1, le=MOST_VACUUM_DAYS)] = doc(
+        7, "Replaced files are kept this long"
+    )
 
 
 class Settings(Section):
     warehouse: str = Field(min_length=1, description="A folder or any Hadoop URI")
     timezone: Annotated[str, AfterValidator(_known_zone)] = doc("UTC", "Business days are cut here")
     seed: Annotated[int, Field(ge=0, lt=2**31)] = doc(0, "Of every random choice")
-    key_file: str = doc("spendgraph.key", "Secret for erasures and pseudonyms; made on first use")
+    key_file: str = doc("spendgraph.key", "Secret for erasures and recipients; made on first use")
     categories: dict[str, Codes] = doc({}, 'Your own groups of MCCs: pets = ["0742", "5995"]')
     spark: Annotated[dict[str, str], BeforeValidator(_dotted)] = doc({}, "Any Spark setting")
     sources: dict[str, Source]

@@ -24,6 +24,7 @@ from spendgraph.frames import spread
 from spendgraph.ingest.erased import read_key
 from spendgraph.ingest.stage import read_sheet
 from spendgraph.merchants import study
+from spendgraph.merchants.sharing import export_key
 from spendgraph.recommend import evaluation as recommender
 from spendgraph.recommend import weekly
 from spendgraph.recommend.als import als_factors
@@ -127,9 +128,11 @@ def preview(settings: Settings, campaign: str) -> None:
     print(*describe_campaign(chosen, inputs, night, settings), sep="\n")
 
 
-def export_embeddings(settings: Settings, night: date | None, out: Path) -> None:
+def export_embeddings(
+    settings: Settings, night: date | None, out: Path, recipient: str | None
+) -> None:
     inputs, as_of = _inputs(settings, "merchant_performance", night)
-    key = read_key(settings, open_warehouse(settings).ledger).encode()
+    key = export_key(read_key(settings, open_warehouse(settings).ledger), recipient)
     export, earlier = study.export(**inputs, as_of=as_of, key=key, settings=settings)
     with writing_to(out):
         save = export.vectors.to_csv if out.suffix.lower() == ".csv" else export.vectors.to_parquet
@@ -138,4 +141,9 @@ def export_embeddings(settings: Settings, night: date | None, out: Path) -> None
     print(_text(export.report))
     if earlier:
         print(f"\nThe same 6 months earlier, whose labels are now known.\n{_text(earlier.report)}")
-    print(f"\nWrote {len(export.vectors):,} vectors to {out}, keyed by {settings.key_file}.")
+    print(f"\nWrote {len(export.vectors):,} vectors to {out}.")
+    print(
+        f"Only other exports for {recipient} share their pseudonyms."
+        if recipient
+        else "No other export shares their pseudonyms."
+    )

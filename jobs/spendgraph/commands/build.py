@@ -1,6 +1,10 @@
 """The commands that write the warehouse."""
 
+import csv
+import json
+import re
 from datetime import date, datetime
+from pathlib import Path
 from zoneinfo import ZoneInfo
 
 from spendgraph import pipeline
@@ -8,6 +12,7 @@ from spendgraph.cadence import describe_dates
 from spendgraph.commands import erasure
 from spendgraph.commands import night as nights
 from spendgraph.errors import UserError
+from spendgraph.ingest.layout import header_key
 from spendgraph.runtime.plan import Plan
 from spendgraph.runtime.warehouse import open_warehouse
 from spendgraph.settings import Settings
@@ -60,8 +65,32 @@ def withdraw(settings: Settings, file: str) -> None:
     print("The next run publishes the change. For the dates to backfill, see: spendgraph status")
 
 
-def erase(settings: Settings, customer: list[str]) -> None:
-    erasure.erase(open_warehouse(settings), pipeline.jobs(settings), [c.strip() for c in customer])
+def _listed_ids(file: Path) -> list[str]:
+    """One on each line, as a text file or a spreadsheet's single column has them."""
+    try:
+        content = file.read_bytes()
+        lines = content.decode(json.detect_encoding(content)).splitlines()
+    except (OSError, UnicodeError) as error:
+        cause = getattr(error, "strerror", "it is not UTF-8 text")
+        raise UserError(f"Can't read {file}: {cause}.") from None
+    ids = []
+    for number, line in enumerate(lines, 1):
+        cells = [
+            cell.strip() for cell in next(csv.reader([line.rstrip(";\t")]), []) if cell.strip()
+        ]
+        if cells[1:] or (not line.startswith('"') and re.search(r"\S[;\t]+\S", line)):
+            raise UserError(
+                f"{file}, line {number}, has several columns. Give one id on each line."
+            )
+        ids += [cell for cell in cells if header_key(cell) != "customerid"]
+    if not ids:
+        raise UserError(f"{file} lists no customer_id.")
+    return ids
+
+
+def erase(settings: Settings, customer: list[str] | None, customers_file: Path | None) -> None:
+    ids = _listed_ids(customers_file) if customers_file else customer or []
+    erasure.erase(open_warehouse(settings), pipeline.jobs(settings), ids)
     print(
         f"Erased. Keep {settings.key_file} safe: it is what keeps them out."
         "\nThe landing files are yours to clean."

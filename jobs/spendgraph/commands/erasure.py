@@ -33,7 +33,7 @@ def erase(warehouse: Warehouse, jobs: list[Job], customer_ids: list[str]) -> Non
             raise UserError(f"There is no warehouse at {warehouse.settings.warehouse}.")
         key = read_key(warehouse.settings, ledger)
         ledger.key_check = keyed_hash(key, "")
-        customer_ids = sorted({form for typed in customer_ids for form in (typed, read_id(typed))})
+        customer_ids = sorted(set(map(read_id, customer_ids)))
         for customer_id in customer_ids:
             token = tables.TOKEN_PREFIX + secrets.token_hex(12)
             ledger.erased.setdefault(keyed_hash(key, customer_id), token)

@@ -20,6 +20,7 @@ from spendgraph.rewards.opening import opening_entries, opening_lines
 from spendgraph.rewards.replay import Rules
 from spendgraph.runtime.ledger import FORMAT, Build
 from spendgraph.runtime.plan import Plan
+from spendgraph.runtime.session import TABLE_PROPERTIES
 from spendgraph.runtime.warehouse import Warehouse
 
 log = logging.getLogger(__name__)
@@ -39,6 +40,7 @@ def upgrade(warehouse: Warehouse) -> None:
     ]
     books = [tables.CAMPAIGN_VERSIONS, tables.REWARD_ENTRIES, tables.STATEMENT_LINES]
     with warehouse.transaction([*kept, *books, tables.DELIVERY_LOG]):
+        warehouse.set_properties(TABLE_PROPERTIES)
         if tables.REDELIVERED in kept:
             _mark_redelivered(warehouse)
         for table in kept:

@@ -1,11 +1,11 @@
 """What marketing may see. Every marketing job starts here."""
 
 from datetime import date
+from functools import reduce
 
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from spendgraph import mcc
 from spendgraph.cadence import DAY
 from spendgraph.merchants.visits import customer_hash
 from spendgraph.settings import MarketingSettings
@@ -28,9 +28,8 @@ def _among(rows: DataFrame, customers: DataFrame, how: str) -> DataFrame:
 
 def is_sensitive(settings: MarketingSettings) -> Column:
     """Of a row with an mcc and a category."""
-    categories = [category.lower() for category in settings.sensitive_categories or []]
-    listed = F.col("mcc").isin(mcc.expand(settings.sensitive_mccs))
-    return F.coalesce(listed | F.lower("category").isin(categories), F.lit(False))
+    listed = (F.lower(name).isin(values) for name, values in settings.sensitive.items() if values)
+    return F.coalesce(reduce(Column.__or__, listed, F.lit(False)), F.lit(False))
 
 
 def usually_sensitive(purchases: DataFrame, settings: MarketingSettings) -> DataFrame:

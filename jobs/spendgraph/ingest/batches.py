@@ -18,10 +18,10 @@ from pyspark import StorageLevel
 from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame, DataFrameReader
 from pyspark.sql import functions as F
-from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_schema
+from pyspark.sql.pandas.types import from_arrow_schema
 
 from spendgraph.errors import UserError
-from spendgraph.frames import Rows, arrow_schema, arrow_table, fitted
+from spendgraph.frames import Rows, arrow_schema, arrow_table, as_arrow, fitted
 from spendgraph.ingest import delimited, read
 from spendgraph.ingest.layout import Cells, Layout, Origin
 from spendgraph.ingest.summary import Summary
@@ -149,7 +149,7 @@ def _split(warehouse: Warehouse, origin: Origin, file: File) -> tuple[DataFrame,
             footer = int.from_bytes(warehouse.files.tail(file, 8)[:4], "little") + 8
             _, schema = read.open_parquet(b"PAR1" + warehouse.files.tail(file, footer))
         else:
-            schema = to_arrow_schema(_reader(warehouse).orc(file.path).schema, timezone="UTC")
+            schema = as_arrow(_reader(warehouse).orc(file.path).schema)
     layout, fields = read.columnar_layout(origin, schema)
     schema = pa.schema(map(schema.field, fields))
     warehouse.spark.conf.set("spark.sql.legacy.parquet.nanosAsLong", "true")
@@ -268,7 +268,7 @@ def of_table(warehouse: Warehouse, name: str, place: str, since: date | None) ->
         cause = error.getMessage().splitlines()[0]
         raise UserError(f"Can't read sources.{name}, {place}: {cause}") from None
     origin = Origin(os.path.basename(place), "", name, source)
-    layout, fields = read.columnar_layout(origin, to_arrow_schema(rows.schema, timezone="UTC"))
+    layout, fields = read.columnar_layout(origin, as_arrow(rows.schema))
     dated = [layout.headers[at] for c, at in layout.positions.items() if c in ("timestamp", "date")]
     for at, (column, kind) in enumerate(rows.dtypes):
         if since and column in dated and kind.startswith(("date", "timestamp")):

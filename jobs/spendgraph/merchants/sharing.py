@@ -1,11 +1,13 @@
 """Merchant vectors for a third party: renamed, defended, and attacked before they leave."""
 
 import hmac
+import os
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array
+from scipy.stats import ortho_group
 from sklearn.preprocessing import StandardScaler, normalize
 
 from spendgraph.errors import NotEnoughData, UserError
@@ -38,6 +40,15 @@ class Export(NamedTuple):
     vectors: pd.DataFrame  # pseudonym, v0, v1, ...; ordered by pseudonym
     report: pd.DataFrame  # measure, model, before, after
     defence: Defence | None
+
+
+def export_key(secret: str, recipient: str | None) -> bytes:
+    """One for each recipient. With none named, a random one that is never kept."""
+    return (
+        hmac.digest(secret.encode(), f"recipient:{recipient}".encode(), "sha256")
+        if recipient
+        else os.urandom(32)
+    )
 
 
 def pseudonym(merchant_id: str, key: bytes) -> str:
@@ -124,7 +135,7 @@ def _attack_until(
 def defend(
     vectors: np.ndarray, secrets: np.ndarray, defence: Defence, rng: np.random.Generator
 ) -> np.ndarray:
-    """Unit vectors on the leading principal axes, with the secrets erased and noise added."""
+    """Unit vectors on the leading principal axes, with secrets erased and noise added, turned."""
     directions = normalize(vectors - vectors.mean(axis=0))
     directions -= directions.mean(axis=0)
     axes = np.linalg.eigh(directions.T @ directions).eigenvectors[:, ::-1]
@@ -133,7 +144,8 @@ def defend(
     for _ in range(defence.erasing_rounds):
         points = _erase(points, secrets, rng)
     noise = rng.normal(scale=defence.noise / np.sqrt(points.shape[1]), size=points.shape)
-    return normalize(points + noise)
+    # On the same axes, two exports could be joined by their nearest vectors.
+    return normalize(points + noise) @ ortho_group.rvs(points.shape[1], random_state=rng)
 
 
 def _erase(points: np.ndarray, secrets: np.ndarray, rng: np.random.Generator) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Gathering the warehouse's snapshots for `evaluate performance` and `export-embeddings`."""
 
+import hmac
 import logging
 from datetime import date
 
@@ -75,7 +76,8 @@ def export(
     def shared(day: date) -> Export:
         rows = snapshots[snapshots["as_of"] == day].reset_index(drop=True)
         graph = stored_graph(rows, edges).sorted_indices()
-        vectors = node2vec(graph, **settings.performance.node2vec.model_dump(), seed=settings.seed)
+        seed = int.from_bytes(hmac.digest(key, f"walks:{settings.seed}".encode(), "sha256")[:4])
+        vectors = node2vec(graph, **settings.performance.node2vec.model_dump(), seed=seed)
         known = rows.dropna(axis="columns", how="all") if len(rows) else rows
         options = settings.sharing.model_dump()
         return share_embeddings(vectors, known, graph, key=key, seed=settings.seed, **options)

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from spendgraph import mcc, tables
+from spendgraph import tables
 from spendgraph.cadence import DAY, days_between
 from spendgraph.campaigns.audiences import Targeting
 from spendgraph.customers.model import LikelihoodModel
@@ -97,11 +98,15 @@ def _failed_filters(
     year = days_between(published.night - (HISTORY_DAYS - 1) * DAY, published.night)
     bought = published.read(
         tables.PURCHASES,
-        ["customer_id", "merchant_id", "date", "amount", "mcc"],
+        ["customer_id", "merchant_id", "date", "amount", "mcc", "category"],
         month={day.replace(day=1) for day in year},
         customer_id=customer_id,
     ).astype({"amount": float})
-    sensitive = bought["mcc"].isin(mcc.expand(settings.marketing.sensitive_mccs))
+    # The catalogue has no sensitive merchant, which leaves only single rows to be judged.
+    bought = bought[bought["merchant_id"].isin(places["merchant_id"])]
+    sensitive = np.array(
+        list(map(settings.marketing.is_sensitive, bought.to_dict("records"))), bool
+    )
     sales = bought[bought["date"].isin(year) & (bought["amount"] > 0) & ~sensitive]
     visits = sales.groupby(["customer_id", "merchant_id"], as_index=False)["amount"].agg(
         purchases="count", spend="sum"

@@ -5,7 +5,7 @@ from difflib import SequenceMatcher
 from typing import Any
 from zoneinfo import ZoneInfo
 
-from spendgraph import mcc, tables
+from spendgraph import tables
 from spendgraph.cadence import DAY, days_between
 from spendgraph.declare import Table
 from spendgraph.rewards import replay
@@ -43,8 +43,7 @@ def explain_rewards(published: Published, customer_id: str) -> Iterator[str]:
     }
     bought = rows(tables.PURCHASES, "date", month={day.replace(day=1) for day in days})
     purchases, _ = Books(customer_id, offers, bought, entries, versions, rules).walk()
-    sensitive = set(mcc.expand(settings.marketing.sensitive_mccs))
-    private = {row["merchant_id"] for row in bought if row["mcc"] in sensitive}
+    private = {row["merchant_id"] for row in bought if settings.marketing.is_sensitive(row)}
 
     total = sum(entry["amount"] for entry in entries)
     yield f"Rewards up to {night}: {total:,.{rules.decimals}f} in all."

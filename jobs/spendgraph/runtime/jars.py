@@ -2,18 +2,23 @@
 
 import hashlib
 import os
+import re
 import shutil
 import subprocess
 import tempfile
 from importlib.resources import files
 from pathlib import Path
 
+import pyspark
+
 from spendgraph.errors import UserError
 
+DELTA_FOR_SPARK = {
+    "4.0": "d0766b4b0ace348dca7a5851418767e1eea170c7303c4771cda2934f49627ce8",
+    "4.1": "ef0e152d6f43a22a4fed7b65a1b7508cee1e20a70f7d301fb53c6a9225e1b979",
+    "4.2": "2b1d2cd411bf0bbced64b96fe621f8ffce7bb6e394c8064ab783fc6edce449be",
+}
 JARS = {
-    ("io.delta", "delta-spark_4.2_2.13", "4.4.1"): (
-        "2b1d2cd411bf0bbced64b96fe621f8ffce7bb6e394c8064ab783fc6edce449be"
-    ),
     ("io.delta", "delta-storage", "4.4.1"): (
         "f585818d646cb3625b305270ec24f3e6f0b6ea63ed9bac1ae8f340f8faaeae8f"
     ),
@@ -67,5 +72,14 @@ def fetch(group: str, name: str, version: str, sha256: str) -> Path:
     return jar
 
 
-def paths() -> list[str]:
-    return [str(fetch(*coordinates, sha256)) for coordinates, sha256 in JARS.items()]
+def for_spark(version: str) -> dict[tuple[str, str, str], str]:
+    """Delta has a jar for each minor version of Spark, and accepts 4.0.1 to 4.2.0."""
+    numbers = tuple(map(int, re.findall(r"\d+", version)[:3]))
+    if not (4, 0, 1) <= numbers <= (4, 2, 0):
+        raise UserError(f"spendgraph runs on Spark 4.0.1 to 4.2.0, and this is {version}.")
+    minor = "{}.{}".format(*numbers)
+    return {("io.delta", f"delta-spark_{minor}_2.13", "4.4.1"): DELTA_FOR_SPARK[minor]} | JARS
+
+
+def paths(spark_version: str = pyspark.__version__) -> list[str]:
+    return [str(fetch(*name, sha256)) for name, sha256 in for_spark(spark_version).items()]

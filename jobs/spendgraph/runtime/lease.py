@@ -13,6 +13,7 @@ import threading
 import time
 import uuid
 from contextlib import suppress
+from pathlib import Path
 from typing import Self
 
 from py4j.protocol import Py4JError
@@ -30,7 +31,10 @@ EXPIRY_SECONDS = 90
 class Lease:
     def __init__(self, files: Files, folder: str) -> None:
         self._files, self._folder = files, folder
-        self._name = f"{socket.gethostname()}@{os.getpid()}@{uuid.uuid4().hex}"
+        self._name = f"{socket.gethostname()}@{os.getpid()}@{_process_space()}-{uuid.uuid4().hex}"
+        self.took_over = False
+        """Whether it expired the claim of a process that may still be alive."""
+        self._renewed = time.monotonic()
         self._path = f"{folder}/{self._name}"
         self._released = threading.Event()
         self._renewer = threading.Thread(target=self._renew, daemon=True)
@@ -44,6 +48,7 @@ class Lease:
                 log.info("Waiting for process %s on %s to finish writing.", process, host)
                 announced = True
             time.sleep(random.uniform(0.5, 3))
+        self._renewed = time.monotonic()
         self._renewer.start()
         return self
 
@@ -55,8 +60,10 @@ class Lease:
 
     def check(self) -> None:
         """Called before each commit: a run that stalled past its expiry must not write."""
-        if not self._files.exists(self._path):
-            raise UserError("This run stalled, and another took over the warehouse. Run it again.")
+        if not self._is_held():
+            raise UserError(
+                "This run stalled, and lost its lease: another took over, or may. Run it again."
+            )
 
     def _contend(self) -> list[File]:
         self._files.write(self._path)
@@ -64,7 +71,9 @@ class Lease:
         now_ms = claims.pop(self._name).modified_ms
         rivals = []
         for claim in claims.values():
-            if now_ms - claim.modified_ms > EXPIRY_SECONDS * 1000 or _has_exited(claim.name):
+            has_exited = _has_exited(claim.name)
+            if has_exited or now_ms - claim.modified_ms > EXPIRY_SECONDS * 1000:
+                self.took_over |= not has_exited
                 self._files.delete(claim.path)
             else:
                 rivals.append(claim)
@@ -73,13 +82,29 @@ class Lease:
     def _renew(self) -> None:
         while not self._released.wait(RENEW_SECONDS):
             with suppress(Py4JError, OSError):  # a missed renewal is made up by the next
-                if self._files.exists(self._path):
+                if self._is_held():
                     self._files.write(self._path)
+                    self._renewed = time.monotonic()
+
+    def _is_held(self) -> bool:
+        # After a long stall, a rival may be deleting the claim just as this renews it.
+        return time.monotonic() - self._renewed < EXPIRY_SECONDS and self._files.exists(self._path)
+
+
+def _process_space() -> str:
+    """Containers can share a host name, but a process id means one process only within this."""
+    try:
+        space = Path("/proc/sys/kernel/random/boot_id").read_text() + os.readlink(
+            "/proc/self/ns/pid"
+        )
+    except OSError:
+        space = str(uuid.getnode())
+    return uuid.uuid5(uuid.NAMESPACE_OID, space).hex[:12]
 
 
 def _has_exited(claim: str) -> bool:
-    host, process, _ = claim.split("@")
-    if host == socket.gethostname():
+    host, process, rest = claim.split("@")
+    if host == socket.gethostname() and rest.startswith(f"{_process_space()}-"):
         try:
             os.kill(int(process), 0)
         except ProcessLookupError:

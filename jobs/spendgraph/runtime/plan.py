@@ -107,6 +107,15 @@ class Plan:
             for day in self.snapshots(read, as_of)
         )
 
+    def lacks_input(self, job: Job, as_of: date) -> bool:
+        """Whether a snapshot that it reads has failed. It must not take that for no rows."""
+        return any(
+            producer.optional and not self.build(producer, day)
+            for read in job.reads.values()
+            if (producer := self.producers.get(read.table))
+            for day in self.snapshots(read, as_of)
+        )
+
     def stale(self, job: Job, as_of: date, *, undated: bool = False) -> bool:
         """Rows of its dates have arrived since it was built or, if asked, undated ones have."""
         build = self.build(job, as_of)

@@ -81,11 +81,11 @@ def _contents(runner: Runner, night: date, *, sealed_only: bool) -> dict[str, da
     }
     for job in plan.jobs:
         due = job.cadence.as_of(night)
-        # Where training failed, the last good result is published under its own date.
+        # Where a job failed, the last good result is published under its own date.
         built = [
             d
             for d in ledger.builds.get(job.name, {})
-            if d == due or ((job.model or job.final) and d < due)
+            if d == due or ((job.may_fail or job.final) and d < due)
         ]
         for table in job.writes:
             unsealed = (

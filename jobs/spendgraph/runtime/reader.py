@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
+import pyarrow as pa
 import pyarrow.compute as pc
 from deltalake import DeltaTable
 
@@ -99,6 +100,11 @@ class Published:
         options = {} if version is None else {"versionAsOf": str(version)}
         rows = self._remote.spark.read.format("delta").options(**options).load(path)
         for name, values in among.items():
-            rows = rows.where(rows[name].isin(values))
+            if name == "customer_id":  # as data: a literal would be printed in Spark's event log
+                rows = rows.join(
+                    self._remote.spark.createDataFrame(pa.table({name: values})), name, "semi"
+                )
+            else:
+                rows = rows.where(rows[name].isin(values))
         stored = [name for name in columns or rows.columns if name in rows.columns]
         return rows.select(stored).toArrow().to_pandas().reindex(columns=columns or stored)

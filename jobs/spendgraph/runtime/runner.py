@@ -45,13 +45,18 @@ class Runner:
         return frames
 
     def build(self, job: Job, dates: list[date], *, tolerant: bool) -> None:
-        """If `tolerant`, a failure of training is reported and the night goes on."""
+        """If `tolerant`, a failure of training or of the merchant branch lets the night go on."""
+        if lacking := [as_of for as_of in dates if self.plan.lacks_input(job, as_of)]:
+            message = "An input has failed, so its last result stays."
+            log.warning("%s is left out. %s", job.name, message)
+            self.note(job.name, lacking[-1], "skipped", message)
+            dates = [as_of for as_of in dates if as_of not in lacking]
         for batch in self._batches(job, dates):
             try:
                 with self.logged(job.name, batch) as runs:
                     self._build(job, batch, runs)
             except Exception as error:
-                if not (tolerant and job.model):
+                if not (tolerant and job.may_fail):
                     raise
                 log.warning("%s failed; its last result stays. %s", job.name, plain_cause(error))
 

@@ -2,10 +2,13 @@
 
 import glob
 import os
+import re
 import subprocess
 import sys
 from importlib.resources import files
+from pathlib import Path
 
+import pyspark
 from pyspark import SparkConf, SparkContext
 from pyspark.errors import PySparkRuntimeError
 from pyspark.java_gateway import launch_gateway
@@ -13,29 +16,45 @@ from pyspark.sql import SparkSession
 
 from spendgraph.errors import UserError
 from spendgraph.runtime import jars
-from spendgraph.settings import Settings, is_uri
+from spendgraph.settings import MOST_VACUUM_DAYS, Settings, is_uri
 
 TABLE_PROPERTIES = {
     # File statistics would keep customer ids in the log after an erasure.
     "delta.dataSkippingNumIndexedCols": "0",
+    "delta.checkpointInterval": "10",  # Spark's default, which deltalake then follows too
+    # Spark refuses to read any version that is older than these, even one that is published.
+    # They keep no data: upkeep.vacuum_days says when replaced files go.
+    "delta.deletedFileRetentionDuration": f"interval {MOST_VACUUM_DAYS} days",
+    "delta.logRetentionDuration": f"interval {MOST_VACUUM_DAYS} days",
 }
-DEFAULTS = {
-    "spark.sql.extensions": "io.delta.sql.DeltaSparkSessionExtension",
+EXTENSION = "io.delta.sql.DeltaSparkSessionExtension"
+REQUIRED = {
     "spark.sql.catalog.spark_catalog": "org.apache.spark.sql.delta.catalog.DeltaCatalog",
+    # Spark 4.2.0 can give wrong results with this on.
+    "spark.sql.execution.arrow.pythonUDF.columnarInput.enabled": "false",
+    "spark.sql.parquet.outputTimestampType": "TIMESTAMP_MICROS",
+    "spark.databricks.delta.retentionDurationCheck.enabled": "false",
+    "spark.databricks.delta.vacuum.retentionWindowIgnore.enabled": "false",
+    "spark.databricks.delta.vacuum.enforceTimeTravelWithinDeletedFileRetentionDuration": "false",
+    "spark.databricks.delta.properties.defaults.enableDeletionVectors": "false",
+    **{
+        name.replace("delta.", "spark.databricks.delta.properties.defaults."): value
+        for name, value in TABLE_PROPERTIES.items()
+    },
+}
+"""Results or privacy depend on these, so nothing overrides them."""
+DEFAULTS = {
     "spark.serializer": "org.apache.spark.serializer.KryoSerializer",
     "spark.ui.showConsoleProgress": "false",
     "spark.driver.maxResultSize": "4g",
     # Over TCP, Java and a Python worker that both send megabytes can wait on each other for ever.
     "spark.python.unix.domain.socket.enabled": "true",
     "spark.python.unix.domain.socket.dir": "/tmp",  # a socket's path must be short
-    # Spark 4.2.0 can give wrong results with this on.
-    "spark.sql.execution.arrow.pythonUDF.columnarInput.enabled": "false",
     "spark.sql.execution.arrow.pyspark.enabled": "true",
     "spark.sql.execution.arrow.maxRecordsPerBatch": "100000",
     # Under any lower limit, Spark sizes the batch after each row, and sends ten times as slowly.
     "spark.sql.execution.arrow.maxBytesPerBatch": str(2**31 - 1),
     "spark.sql.execution.arrow.localRelationThreshold": "64k",
-    "spark.sql.parquet.outputTimestampType": "TIMESTAMP_MICROS",
     "spark.sql.maxConcurrentOutputFileWriters": "16",  # else rows are first sorted by partition
     # Shuffles start wide and are merged by size, so one setting suits a sample and a bank.
     "spark.sql.shuffle.partitions": "256",
@@ -44,12 +63,6 @@ DEFAULTS = {
     "spark.sql.autoBroadcastJoinThreshold": "32m",
     "spark.sql.inMemoryColumnarStorage.compressed": "false",
     "spark.sql.codegen.aggregate.fastHashMap.capacityBit": "20",  # a million groups, not 65,536
-    **{
-        name.replace("delta.", "spark.databricks.delta.properties.defaults."): value
-        for name, value in TABLE_PROPERTIES.items()
-    },
-    "spark.databricks.delta.retentionDurationCheck.enabled": "false",
-    "spark.databricks.delta.vacuum.enforceTimeTravelWithinDeletedFileRetentionDuration": "false",
     "spark.databricks.delta.writeChecksumFile.enabled": "false",
     "spark.databricks.delta.snapshotPartitions": "1",
     "spark.databricks.delta.delta.log.cacheSize": "64",  # each table that it keeps holds megabytes
@@ -78,14 +91,13 @@ LOCAL = {
     "spark.sql.maxPlanStringLength": "1000",
     "spark.sql.sources.parallelPartitionDiscovery.threshold": "100000",
 }
-JVM = {
-    "spark.driver.memory": "6g",
-    "spark.driver.defaultJavaOptions": "-XX:+UseParallelGC -XX:+IgnoreUnrecognizedVMOptions"
-    " -XX:+UseTransparentHugePages",  # Linux only; joins and aggregates wait less for memory
-}
+JVM = {"spark.driver.memory": "6g"}
 
+# Where spendgraph starts Java itself, on one machine. Huge pages exist only on Linux.
+_COLLECTOR = "-XX:+UseParallelGC"
+_LARGE_JVM = f"{_COLLECTOR} -XX:+IgnoreUnrecognizedVMOptions -XX:+UseTransparentHugePages"
 # On a small job, Java's optimising compiler takes more time than it gives back.
-QUICK_JVM = "-XX:+UseParallelGC -XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m"
+QUICK_JVM = f"{_COLLECTOR} -XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m"
 SMALL = {
     "spark.driver.defaultJavaOptions": QUICK_JVM,
     "spark.driver.memory": "3g",
@@ -95,10 +107,32 @@ _SMALL_BYTES = 20 * 2**20
 
 
 def start(settings: Settings) -> SparkSession:
-    """spark-submit's own options win over [spark], which wins over the defaults."""
+    """Options come from spark-submit, else [spark], else spark-defaults.conf, else DEFAULTS."""
     spark = SparkSession.getActiveSession() or _create(settings)
-    spark.conf.set("spark.sql.session.timeZone", settings.timezone)
+    jars.for_spark(spark.version)
+    if EXTENSION not in (spark.conf.get("spark.sql.extensions", None) or ""):
+        raise UserError(
+            "This Spark session was started without Delta Lake."
+            "\nStop it, and let spendgraph start one: spendgraph.runtime.session.start(settings)."
+        )
+    # A session that was running already, as in a notebook, takes all that can still be set.
+    unset = {
+        k: v for k, v in (DEFAULTS | settings.spark).items() if spark.conf.get(k, None) is None
+    }
+    for name, value in (
+        unset | REQUIRED | {"spark.sql.session.timeZone": settings.timezone}
+    ).items():
+        if name.startswith("spark.databricks.") or spark.conf.isModifiable(name):
+            spark.conf.set(name, value)
     return spark
+
+
+def cluster_defaults() -> dict[str, str]:
+    """What spark-defaults.conf says. Under spark-submit, Spark mixes it with the user's options."""
+    home = os.environ.get("SPARK_HOME") or str(files("pyspark"))
+    file = Path(os.environ.get("SPARK_CONF_DIR") or f"{home}/conf", "spark-defaults.conf")
+    lines = file.read_text("utf-8", "replace").replace("\\\n", "") if file.exists() else ""
+    return dict(re.findall(r"(?m)^[ \t]*(spark\.[^\s=:]+)[ \t=:]+(.*?)\s*$", lines))
 
 
 def _is_small(settings: Settings) -> bool:
@@ -112,19 +146,60 @@ def _is_small(settings: Settings) -> bool:
     return sum(map(os.path.getsize, filter(os.path.isfile, found))) < _SMALL_BYTES
 
 
+def _java_options(settings: Settings, cluster: dict[str, str]) -> dict[str, str]:
+    """Java refuses to start with two collectors, so ours gives way to any that is named."""
+    options = JVM | {"spark.driver.defaultJavaOptions": _LARGE_JVM}
+    options |= SMALL if _is_small(settings) else {}
+    if "spark.driver.defaultJavaOptions" in cluster:
+        del options["spark.driver.defaultJavaOptions"]
+    elif any(
+        re.search(r"-XX:\+Use\w+GC", text)
+        for text in (*cluster.values(), *settings.spark.values(), *os.environ.values())
+    ):
+        options["spark.driver.defaultJavaOptions"] = options[
+            "spark.driver.defaultJavaOptions"
+        ].replace(_COLLECTOR, "")
+    return options
+
+
 def _create(settings: Settings) -> SparkSession:
-    submitted, chosen = "PYSPARK_GATEWAY_PORT" in os.environ, settings.spark
+    submitted, cluster = "PYSPARK_GATEWAY_PORT" in os.environ, cluster_defaults()
     if not submitted:
-        _launch_java(JVM | (SMALL if _is_small(settings) else {}) | chosen)
+        master = {name: value for name, value in cluster.items() if name == "spark.master"}
+        _launch_java(master | _java_options(settings, cluster) | settings.spark)
     SparkContext._ensure_initialized()
     given = dict(SparkConf().getAll())
     if given.get("spark.master") == "local[*]":  # what spark-submit says when told nothing
         del given["spark.master"]
-    options = {"spark.master": "local[*]", "spark.app.name": "spendgraph"} | chosen | given
+    typed = {name: value for name, value in given.items() if value != cluster.get(name)}
+    options = (
+        {"spark.master": "local[*]", "spark.app.name": "spendgraph"}
+        | given
+        | settings.spark
+        | typed
+    )
     local = options["spark.master"].startswith("local")
-    options = DEFAULTS | (LOCAL if local else {}) | options
+    options = DEFAULTS | (LOCAL if local else {}) | options | REQUIRED
     if local or not submitted:
         os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
+
+    def add(name: str, *ours: str, between: str = ",") -> None:
+        listed = (cluster.get(name), settings.spark.get(name), options.get(name), *ours)
+        items = (
+            item
+            for text in listed
+            if text
+            for item in (text.split(",") if between == "," else [text])
+        )
+        options[name] = between.join(dict.fromkeys(items))
+
+    add("spark.sql.extensions", EXTENSION)
+    # The event log lists the command line, which may name a customer to erase or explain.
+    add(
+        "spark.redaction.regex",
+        r"(?i)secret|password|token|access[.]?key|sun\.java\.command",
+        between="|",
+    )
     if "delta-spark" not in options.get("spark.jars", ""):
         options["spark.jars"] = ",".join(filter(None, [options.get("spark.jars"), *_load_jars()]))
     spark = SparkSession.builder.config(map=dict(options)).getOrCreate()
@@ -136,6 +211,7 @@ def _create(settings: Settings) -> SparkSession:
 def _launch_java(options: dict[str, str]) -> None:
     """Start Java with its chatter discarded, unless spark.log.level asks for it."""
     java = jars.java()
+    jars.for_spark(pyspark.__version__)
     os.environ.setdefault("MALLOC_ARENA_MAX", "2")  # else each of Java's threads hoards memory
     os.environ.setdefault("SPARK_HOME", str(files("pyspark")))
     if options.get("spark.master", "local").startswith("local"):

@@ -10,6 +10,14 @@ from spendgraph.frames import no_rows
 from spendgraph.runtime.runner import Runner
 from spendgraph.runtime.warehouse import among
 
+_APPENDED = (
+    tables.RUNS,
+    tables.REVISIONS,
+    tables.DELIVERY_LOG,
+    tables.QUARANTINE,
+    tables.CAMPAIGN_VERSIONS,
+)
+
 
 def upkeep(runner: Runner, night: date, *, now: bool) -> None:
     """Runs once a week, after publication, or `now`."""
@@ -21,19 +29,23 @@ def upkeep(runner: Runner, night: date, *, now: bool) -> None:
     if not now and ledger.upkept and night < ledger.upkept + 7 * DAY:
         return
     with runner.logged("upkeep", [night]):
+        # A table that has moved on since it was published must keep that version's files.
+        published = ledger.published_versions
+        settled = [
+            name
+            for name, version in ledger.versions.items()
+            if published.get(name, version) == version
+            or not warehouse.changed_since(name, published[name])
+        ]
         if settings.keep_days:
             _expire_scores(runner, min(night, ledger.last_run) - settings.keep_days * DAY)
-        for table in (
-            tables.RUNS,
-            tables.REVISIONS,
-            tables.DELIVERY_LOG,
-            tables.QUARANTINE,
-            tables.CAMPAIGN_VERSIONS,
-        ):
+        for table in _APPENDED:
             if ledger.versions.get(table.name):  # each append has left a small file
                 warehouse.delta(table.name).optimize().executeCompaction()
         _compact_purchases(runner, night)
-        warehouse.vacuum(ledger.versions, settings.vacuum_days)
+        warehouse.vacuum(settled, settings.vacuum_days)
+        for name in settled:  # so that the next night names a version whose files all stay
+            warehouse.note_version(tables.ALL[name])
         ledger.upkept = night
         warehouse.save()
 

@@ -64,6 +64,8 @@ class Warehouse:
             for name in list(self.ledger.versions):
                 if not self.files.exists(self.path(f"{name}/_delta_log")):
                     self._lost(tables.ALL[name])
+            if self._lease.took_over:  # the last writer may only have stalled, and wake to commit
+                self.set_properties({"spendgraph.writer": uuid4().hex})
             self.roll_back()
             if self.files.exists(
                 self.path(f"{tables.REWARD_ENTRIES.name}/_delta_log/{0:020}.json")
@@ -229,6 +231,8 @@ class Warehouse:
             schema_mode="merge",
             configuration=session.TABLE_PROPERTIES,
         )
+        # Hadoop would refuse a file that deltalake has rewritten, while its old checksum is there.
+        (folder / "_delta_log" / "._last_checkpoint.crc").unlink(missing_ok=True)
         self.ledger.versions[table.name] = deltalake.DeltaTable(folder).version()
 
     def delta(self, name: str) -> DeltaTable:
@@ -236,7 +240,23 @@ class Warehouse:
 
     def vacuum(self, names: Iterable[str], days: int) -> None:
         """Delete the files that no version of the last so many days needs."""
-        side_by_side(lambda name: self.delta(name).vacuum(24.0 * days), names)
+
+        def vacuum(name: str) -> None:
+            assert self._lease, "a vacuum needs the lease"
+            self._lease.check()
+            self.delta(name).vacuum(24.0 * days)
+
+        side_by_side(vacuum, names)
+
+    def set_properties(self, properties: dict[str, str]) -> None:
+        """Of every table. A commit that another process began before this one then fails."""
+        listed = ", ".join(f"'{name}' = '{value}'" for name, value in properties.items())
+
+        def alter(name: str) -> None:
+            table = self.path(name).replace("`", "``")
+            self.spark.sql(f"ALTER TABLE delta.`{table}` SET TBLPROPERTIES ({listed})")
+
+        side_by_side(alter, self.ledger.versions)
 
     def note_version(self, table: Table) -> None:
         log = self.spark._jvm.org.apache.spark.sql.delta.DeltaLog  # type: ignore[union-attr]
