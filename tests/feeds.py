@@ -20,7 +20,7 @@ TODAY = date(2024, 3, 31)
 def parse_arrivals(staged, contents, settings):
     """The rows of a source's arrivals, whose bytes are given by location. They are counted too."""
     source, cells = settings.sources[staged.name], []
-    for delivery, _ in staged.arrivals:
+    for delivery, *_ in staged.arrivals:
         origin = Origin(delivery.name, delivery.location, staged.name, source)
         cells += read.read(origin, contents[delivery.location])
     parser = Parser(staged.name, settings, TODAY)

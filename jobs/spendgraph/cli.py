@@ -74,6 +74,7 @@ def parser() -> argparse.ArgumentParser:
     sub.add_argument("--dry-run", action="store_true", help="only list what would be rebuilt")
     sub = command("withdraw", "build", "Remove the rows of a file that was wrong altogether.")
     sub.add_argument("file", metavar="FILE", help="its path, or its name in the deliveries table")
+    sub.add_argument("--every-version", action="store_true", help="even if it has had many days")
     command("status", "look", "Show what is published, what failed, and how old the models are.")
 
     sub = command("evaluate", "analyse", "Show a paper's comparison tables, on your data.")

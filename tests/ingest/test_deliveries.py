@@ -190,6 +190,34 @@ def test_a_name_that_is_reused_for_new_rows_needs_rolling(project):
     assert amounts(project) == [1, 1, 1, 2, 3, 3]
 
 
+def test_two_rolling_sources_each_know_their_last_version(project):
+    project.configure('rolling = true\n[sources.offer_events]\npath = "e.csv"\nrolling = true')
+
+    def grow(days):
+        deliver(project, "a.csv", "".join(f",a,m,2024-01-{day},{day}\n" for day in days), 1)
+        events = "".join(f"a,k,impression,2024-01-{day}\n" for day in days)
+        project.write("e.csv", "customer_id,campaign_id,type,timestamp\n" + events)
+
+    for last in (13, 14, 15):
+        grow(range(13, last + 1))
+        project(INGEST)
+    assert amounts(project) == [13, 14, 15] and len(project.read("offer_events")) == 3
+    assert "Withdraw that one first" in project.refuses("withdraw transactions:a.csv")
+    grow(range(13, 17))
+    project.config.write_text('timezone = "Asia/Tokyo"\n' + project.config.read_text())
+    assert "so have the settings" in project.refuses(INGEST)
+
+
+def test_the_days_that_a_reused_name_has_brought_are_not_lost_by_a_slip(project):
+    deliver(project, "a.csv", "".join(f",a,m,2024-01-{day},1\n" for day in range(10, 20)) * 2, 1)
+    project(INGEST)
+    deliver(project, "a.csv", ",a,m,2024-01-20T01:00Z,2\n", 2)
+    project(INGEST)
+    assert "10 earlier days" in project.refuses("withdraw a.csv")
+    project.config.write_text('timezone = "America/Toronto"\n' + project.config.read_text())
+    assert "1 rows for 2024-01-19, where it had 2" in project.refuses(INGEST)
+
+
 def test_a_file_that_repeats_another_stops_the_run_until_one_is_withdrawn(project):
     rows = "".join(f",a,m,2024-01-13,{amount}\n" for amount in (1, 2, 3))
     deliver(project, "it's.csv", rows, 1)

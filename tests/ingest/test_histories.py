@@ -88,7 +88,8 @@ def history(seed, steps):
             name: gzip.compress(contents[file], mtime=0) if name.endswith("gz") else contents[file]
             for name, file in landing.items()
         }
-        yield files | copies, sorted(row[4] for row in latest.values() if row[5] == "settled")
+        undone = {row[0] for rows in parts.values() for row in rows if row[5] == "reversed"}
+        yield files | copies, sorted(row[4] for row in latest.values() if row[0] not in undone)
 
 
 def random_steps(seed, length):

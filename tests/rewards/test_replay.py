@@ -141,6 +141,13 @@ def test_an_acceptance_keeps_its_terms():
     assert rewards([(11, 100), (20, 100)], known=known, accepted=[("k", 11)]) == [5]
 
 
+def test_accepting_again_after_an_extension_gives_the_new_dates_and_no_further_use():
+    known, _ = versions((1, {}), (20, {"end_date": on(60)}))
+    twice = [("k", 10), ("k", 30)]
+    assert rewards([(40, 100)], known=known, accepted=twice) == [10]
+    assert rewards([(11, 50), (40, 100)], known=known, accepted=twice) == [5]
+
+
 def test_a_reused_id_inherits_no_acceptance():
     known, _ = versions(
         (1, {}), (50, {"start_date": on(32), "end_date": on(60), "holdout": 0.3}), drawn=True

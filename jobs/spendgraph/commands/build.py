@@ -60,8 +60,8 @@ def backfill(
     print("Nothing was changed. Files that are not ingested yet may add dates.")
 
 
-def withdraw(settings: Settings, file: str) -> None:
-    nights.withdraw(open_warehouse(settings), pipeline.jobs(settings), file)
+def withdraw(settings: Settings, file: str, every_version: bool) -> None:
+    nights.withdraw(open_warehouse(settings), pipeline.jobs(settings), file, every_version)
     print("The next run publishes the change. For the dates to backfill, see: spendgraph status")
 
 

@@ -7,11 +7,12 @@ from datetime import date
 from functools import partial
 
 import pyarrow as pa
+from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from spendgraph import tables
 from spendgraph.commands.night import writing
-from spendgraph.declare import Job
+from spendgraph.declare import Job, Table
 from spendgraph.errors import UserError
 from spendgraph.frames import local_frame
 from spendgraph.ingest.erased import Erasures, keyed_hash, read_key
@@ -32,16 +33,8 @@ def erase(warehouse: Warehouse, jobs: list[Job], customer_ids: list[str]) -> Non
         if not ledger.versions:
             raise UserError(f"There is no warehouse at {warehouse.settings.warehouse}.")
         key = read_key(warehouse.settings, ledger)
-        ledger.key_check = keyed_hash(key, "")
         customer_ids = sorted(set(map(read_id, customer_ids)))
-        for customer_id in customer_ids:
-            token = tables.TOKEN_PREFIX + secrets.token_hex(12)
-            ledger.erased.setdefault(keyed_hash(key, customer_id), token)
-        warehouse.save()
-
-        erasures = Erasures(key, ledger.erased)
         named = local_frame(warehouse.spark, zip(customer_ids), "customer_id string")
-
         # A run that was killed may have left a table that the ledger never heard of.
         holding = [
             table
@@ -49,26 +42,34 @@ def erase(warehouse: Warehouse, jobs: list[Job], customer_ids: list[str]) -> Non
             if "customer_id" in table.columns
             and warehouse.files.exists(warehouse.path(f"{table.name}/_delta_log"))
         ]
-        with runner.logged("erase", [max(ledger.published, default=date.today())]) as runs:
-            (run,) = runs.values()
-            for table in holding:
-                warehouse.note_version(table)
-                rows = warehouse.read(table)
-                theirs = rows.join(F.broadcast(named), "customer_id", how="semi")
-                if found := theirs.groupBy(table.partition or F.lit(True)).count().collect():
-                    where = (
-                        among(table.partition, [p for p, _ in found]) if table.partition else "true"
-                    )
-                    kept = rows.where(where).mapInArrow(
-                        partial(_hide, erasures, table.money), rows.schema
-                    )
-                    warehouse.write(table, kept, replacing=where)
-                    warehouse.save()
-                    run["row_counts"][table.name] = sum(count for _, count in found)
-            if not run["row_counts"]:
+        for table in holding:
+            warehouse.note_version(table)
+        # Half done, it would part a customer's purchases from the rewards already posted for them.
+        night = max(ledger.published, default=date.today())
+        with runner.logged("erase", [night]) as runs, warehouse.transaction(holding):
+            ledger.key_check = keyed_hash(key, "")
+            for customer_id in customer_ids:
+                token = tables.TOKEN_PREFIX + secrets.token_hex(12)
+                ledger.erased.setdefault(keyed_hash(key, customer_id), token)
+            counts = {
+                table.name: _erase_from(warehouse, table, named, Erasures(key, ledger.erased))
+                for table in holding
+            }
+            runs[night]["row_counts"] = {name: count for name, count in counts.items() if count}
+            if not any(counts.values()):
                 log.warning("No table holds that customer_id. It is kept out from now on.")
         publish(runner, sorted(ledger.published), "erase")
         warehouse.vacuum([table.name for table in holding], days=0)
+
+
+def _erase_from(warehouse: Warehouse, table: Table, named: DataFrame, erasures: Erasures) -> int:
+    rows = warehouse.read(table)
+    theirs = rows.join(F.broadcast(named), "customer_id", how="semi")
+    if found := theirs.groupBy(table.partition or F.lit(True)).count().collect():
+        where = among(table.partition, [day for day, _ in found]) if table.partition else "true"
+        kept = rows.where(where).mapInArrow(partial(_hide, erasures, table.money), rows.schema)
+        warehouse.write(table, kept, replacing=where)
+    return sum(count for _, count in found)
 
 
 def _hide(

@@ -163,9 +163,9 @@ def backfill(
         publish(runner, sorted(rebuilt), "backfill")
 
 
-def withdraw(warehouse: Warehouse, jobs: list[Job], file: str) -> None:
+def withdraw(warehouse: Warehouse, jobs: list[Job], file: str, every_version: bool) -> None:
     with writing(warehouse, jobs) as runner:
-        ready = stage_withdrawal(warehouse, file)
+        ready = stage_withdrawal(warehouse, file, every_version)
         with runner.logged("withdraw", [max(runner.ledger.published, default=date.today())]):
             commit(warehouse, [ready])
             log.info("Withdrew %s, and removed its rows.", file)

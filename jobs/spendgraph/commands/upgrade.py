@@ -36,7 +36,7 @@ def upgrade(warehouse: Warehouse) -> None:
     kept = [
         t
         for t in tables.ALL.values()
-        if t.name in ledger.versions and (t.record or t.money or not t.cadence)
+        if t.name in ledger.versions and (t.record or "customer_id" in t.columns or not t.cadence)
     ]
     books = [tables.CAMPAIGN_VERSIONS, tables.REWARD_ENTRIES, tables.STATEMENT_LINES]
     with warehouse.transaction([*kept, *books, tables.DELIVERY_LOG]):

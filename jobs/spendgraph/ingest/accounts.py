@@ -42,15 +42,23 @@ class Staged:
         by_file: dict[str, list[Group]] = {arrival.delivery.name: [] for arrival in self.arrivals}
         for group in groups:
             by_file[group.file].append(group)
-        for delivery, reread in self.arrivals:
+        for delivery, reread, unlike_last in self.arrivals:
             held: Counter[date] = Counter()
             for group in by_file[delivery.name]:
                 held.update({group.date: group.rows} if group.date else {})
             replaced = delivery.held.keys() & held.keys()
+            left = delivery.held.keys() - delivery.kept - held.keys()
+            self._check_shrinking(delivery, held, replaced & delivery.kept if reread else replaced)
             if reread:
-                replaced |= delivery.held.keys() - delivery.kept
-            else:
-                self._check_change(delivery, held)
+                replaced |= left
+            elif left:
+                days = describe_dates(sorted(left))
+                log.warning("%s has changed, and lacks %s. Those rows stay.", delivery.name, days)
+            if unlike_last and (left or delivery.follows):
+                self.stops.append(
+                    f"{delivery.name} has changed, and so have the settings that read it.\nAny rows"
+                    " that it repeats may now look new: if there are, withdraw its last version."
+                )
             self.remove(delivery, replaced)
             delivery.held |= held
             for group in by_file[delivery.name]:
@@ -61,11 +69,8 @@ class Staged:
                 if group.date and group.outcome in ("accepted", "reversal"):
                     self.added.add((delivery.name, group.date))
 
-    def _check_change(self, delivery: Delivery, held: Counter[date]) -> None:
-        if left := sorted(delivery.held.keys() - delivery.kept - held.keys()):
-            days = describe_dates(left)
-            log.warning("%s has changed, and lacks %s. Those rows stay.", delivery.name, days)
-        for day in sorted(delivery.held.keys() & held.keys()):
+    def _check_shrinking(self, delivery: Delivery, held: Counter[date], days: set[date]) -> None:
+        for day in sorted(days):
             if held[day] < LEAST_KEPT * delivery.held[day]:
                 self.stops.append(
                     f"{delivery.name} has changed, and has {held[day]:,} rows for {day}, where"

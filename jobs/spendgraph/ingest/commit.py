@@ -52,11 +52,12 @@ def commit(warehouse: Warehouse, sources: list[Ready]) -> None:
         ledger.tick += 1
         if ledger.decimals is None:
             ledger.decimals = decimals(states["transactions"].currency)
-        by_table = {write.table: write for write in writes}
-        side_by_side(
-            lambda t: warehouse.write(t, by_table[t].rows, replacing=by_table[t].replacing),
-            by_table,
-        )
+
+        def write_all(table: Table) -> None:  # each rolling source has its own rows in one table
+            for write in (write for write in writes if write.table is table):
+                warehouse.write(table, write.rows, replacing=write.replacing)
+
+        side_by_side(write_all, dict.fromkeys(write.table for write in writes))
         for write in writes:
             if write.days:
                 ledger.touch(write.table.name, list(write.days))

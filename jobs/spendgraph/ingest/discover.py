@@ -32,6 +32,8 @@ class Arrival(NamedTuple):
     delivery: Delivery
     reread: bool = False
     """The file is as it was, but the settings have changed."""
+    unlike_last: bool = False
+    """The file has changed, and its last version was read with other settings."""
 
 
 def is_delivery(name: str) -> bool:
@@ -83,7 +85,8 @@ def match(state: SourceState, files: list[Landed], settings: str, rolling: bool)
             if rolling and file.location in before:
                 delivery.follows = before[file.location].name
             seen |= {_identity(digest, file.location): delivery for digest in file.digests}
-            arrivals.append(Arrival(delivery))
+            last = state.deliveries[delivery.follows] if delivery.follows else delivery
+            arrivals.append(Arrival(delivery, unlike_last=last.settings not in ("", settings)))
     for arrival in arrivals:
         arrival.delivery.settings = settings
     return arrivals

@@ -37,12 +37,7 @@ def outcomes(rows: pd.DataFrame, within_days: int) -> pd.Series:
     later = pairs(settled, "refund").query("order_other > order")
     undone = pairs(reversals)
     # Newest rows come first in many exports, and old rows are sent again, so time counts too.
-    is_later = (undone["order_other"] > undone["order"]) | (
-        undone["timestamp_other"] > undone["timestamp"]
-    )
-    is_later |= (undone["file_other"] == undone["file"]) & (
-        undone["timestamp_other"] == undone["timestamp"]
-    )
+    is_later = undone.eval("order_other > order or timestamp_other >= timestamp")
     same_side = undone["refund"] == undone["refund_other"]
     mirrored = (undone["amount"] == -undone["amount_other"]) & ~undone["order_other"].isin(
         undone["order_other"][same_side]

@@ -11,15 +11,25 @@ from spendgraph.ingest.stage import Ready
 from spendgraph.runtime.ledger import Delivery
 from spendgraph.runtime.warehouse import Warehouse
 
+_FEW_DAYS = 7
 
-def stage_withdrawal(warehouse: Warehouse, file: str) -> Ready:
+
+def stage_withdrawal(warehouse: Warehouse, file: str, every_version: bool) -> Ready:
     name, named = _find(warehouse, file)
     if named.copy_of:
         raise UserError(f"{file} is a copy of {named.copy_of}, and adds no rows. Withdraw that.")
+    others = warehouse.ledger.sources[name].deliveries.values()
+    for later in (d for d in others if d.follows == named.name and d.rows.get("repeat")):
+        raise UserError(f"{later.name} repeats rows of {named.name}. Withdraw that one first.")
+    if len(named.kept) > _FEW_DAYS and not every_version:
+        raise UserError(
+            f"{file} has also brought {len(named.kept)} earlier days.\nTo mend its last version,"
+            " deliver that again. To remove all those days too, add --every-version."
+        )
     staged = Staged(name, warehouse.ledger.sources[name].model_copy(deep=True))
     delivery = staged.state.deliveries[named.name]
     staged.remove(delivery, list(delivery.held))
-    delivery.withdrawn = True
+    delivery.withdrawn, delivery.digests = True, [delivery.digest]  # earlier ones may come again
     delivery.rows.pop("repeat", None)
     delivery.amounts.pop("repeat", None)
     nothing = arrow_table([], f"{SOURCES[name].table.ddl()}, outcome string")

@@ -88,7 +88,7 @@ def entries(
         rows.join(concerned, "customer_id", how="semi").cache() for rows in (accepted, posted)
     )
     replayed = _replayed(
-        purchases.where(since(floor)),
+        purchases.where(since(floor - settings.refund_days * DAY)),  # what their refunds may return
         accepted,
         posted,
         open_now,

@@ -74,11 +74,13 @@ def _open_block(
     ordered = (frames[name] for name in ("stated", "owed", "credited", "rows"))
     for customer, (stated, owed, credited, rows) in by_customer(*ordered).items():
         paid = sum((row["total"] for row in credited), ZERO)
-        found += _open(customer, stated, owed, paid, rows, last_statement, last_night, rules)
+        found += open_customer(
+            customer, stated, owed, paid, rows, last_statement, last_night, rules
+        )
     yield pa.Table.from_pylist(found, schema)
 
 
-def _open(
+def open_customer(
     customer: str,
     stated: list[Entry],
     owed: list[Entry],
@@ -93,9 +95,17 @@ def _open(
         hashlib.sha256(customer.encode()).hexdigest()[:20],
     )
     pairs: list[tuple[Entry | None, Entry | None]] = []
-    for first in stated:
-        same = [r for r in owed if all(r[k] == first[k] for k in ("campaign_id", "date", "amount"))]
-        pairs.append((first, owed.pop(owed.index(same[0])) if same else None))
+    # The purchase may have been corrected since, or an edit may have moved it to another campaign.
+    for same in (
+        ("campaign_id", "date", "amount"),
+        ("date", "amount"),
+        ("campaign_id", "date"),
+        ("campaign_id", "amount"),
+    ):
+        for first in list(stated):
+            if later_rows := [row for row in owed if all(row[k] == first[k] for k in same)]:
+                pairs.append((stated.pop(stated.index(first)), owed.pop(owed.index(later_rows[0]))))
+    pairs += [(old, None) for old in stated]
     pairs += [(None, new) for new in owed]
 
     entries: list[Entry] = []
@@ -120,8 +130,13 @@ def _open(
                 "reward_id": f"{name}{place:04}",
                 "purchased_on": purchase.date,
             } | replay.as_it_stands(purchase)
-        # Only a refund lowers a reward. An edit of the sheet took it back wrongly.
-        keeps = old and new and new["reward"] < old["reward"] and new["refunded"] <= old["refunded"]
+        # Only a refund or a correction lowers a reward. An edit of the sheet took it back wrongly.
+        keeps = (
+            old
+            and new
+            and new["reward"] < old["reward"]
+            and new["amount"] - new["refunded"] >= old["amount"] - old["refunded"]
+        )
         for as_of, state in ((last_statement, old), (later, None if keeps else new)):
             if state and (state["reward"] != entry["reward"] or not entry["number"]):
                 amount, number = state["reward"] - entry["reward"], entry["number"] + 1

@@ -69,14 +69,14 @@ COLUMNS = (
 
 
 def acceptances(events: Iterable[dict[str, Any]], versions: Versions) -> list[Acceptance]:
-    """One customer's first acceptance of each use of a campaign's id, earliest first."""
-    first: dict[tuple[str, date], Acceptance] = {}
+    """One customer's first acceptance of each version of a campaign, earliest first."""
+    first: dict[tuple[str, int], Acceptance] = {}
     for event in sorted(events, key=lambda event: (event["timestamp"], event["campaign_id"])):
         if terms := versions.binding(event["campaign_id"], event["date"]):
             drawn = event.get("first_served")
             served = bool(drawn and drawn < event["date"])
             found = Acceptance(event["timestamp"], event["date"], terms, served)
-            first.setdefault((terms.campaign_id, terms.began), found)
+            first.setdefault((terms.campaign_id, terms.version), found)
     return list(first.values())
 
 

@@ -75,7 +75,7 @@ def statements(
     fees_from = max(paid_from(settings, progress), progress.upgraded_on + DAY)
     days = days_to_review(progress, ["offer_events"], first, as_of)
     known = load(versions)
-    appeared = {t.campaign_id for t in known if t.as_of >= first and t.end_date >= fees_from}
+    appeared = {t.campaign_id for t in known if t.as_of >= first - DAY and t.end_date >= fees_from}
     due = known.only({*known.near(days, 0).by_campaign, *appeared})
     months: dict[str, list[date]] = {}
     if due.by_campaign and fees_from <= as_of:
@@ -132,7 +132,7 @@ def _active_months(due: Versions, fees_from: date, as_of: date) -> Iterator[tupl
     first = as_of.replace(day=1)
     for terms in due:
         start = max(
-            terms.start_date, fees_from, terms.binds_from if terms.as_of >= first else first
+            terms.start_date, fees_from, terms.binds_from if terms.as_of >= first - DAY else first
         )
         for day in days_between(start, min(terms.end_date, as_of)) * (terms.status == "active"):
             if due.binding(terms.campaign_id, day) is terms:
