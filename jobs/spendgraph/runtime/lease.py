@@ -34,7 +34,6 @@ class Lease:
         self._name = f"{socket.gethostname()}@{os.getpid()}@{_process_space()}-{uuid.uuid4().hex}"
         self.took_over = False
         """Whether it expired the claim of a process that may still be alive."""
-        self._renewed = time.monotonic()
         self._path = f"{folder}/{self._name}"
         self._released = threading.Event()
         self._renewer = threading.Thread(target=self._renew, daemon=True)
@@ -48,7 +47,6 @@ class Lease:
                 log.info("Waiting for process %s on %s to finish writing.", process, host)
                 announced = True
             time.sleep(random.uniform(0.5, 3))
-        self._renewed = time.monotonic()
         self._renewer.start()
         return self
 
@@ -60,9 +58,9 @@ class Lease:
 
     def check(self) -> None:
         """Called before each commit: a run that stalled past its expiry must not write."""
-        if not self._is_held():
+        if not self._files.exists(self._path):
             raise UserError(
-                "This run stalled, and lost its lease: another took over, or may. Run it again."
+                "This run stalled, and lost its lease: another took over. Run it again."
             )
 
     def _contend(self) -> list[File]:
@@ -80,15 +78,16 @@ class Lease:
         return rivals
 
     def _renew(self) -> None:
+        renewed = time.monotonic()
         while not self._released.wait(RENEW_SECONDS):
             with suppress(Py4JError, OSError):  # a missed renewal is made up by the next
-                if self._is_held():
+                if self._files.exists(self._path):
                     self._files.write(self._path)
-                    self._renewed = time.monotonic()
-
-    def _is_held(self) -> bool:
-        # After a long stall, a rival may be deleting the claim just as this renews it.
-        return time.monotonic() - self._renewed < EXPIRY_SECONDS and self._files.exists(self._path)
+                    # After a long stall, that may have brought back a claim that a rival deleted.
+                    stalled = time.monotonic() - renewed > EXPIRY_SECONDS
+                    if stalled and self._files.find(escape_pattern(self._folder))[1:]:
+                        self._files.delete(self._path)
+                    renewed = time.monotonic()
 
 
 def _process_space() -> str:
