@@ -142,6 +142,19 @@ def test_a_failed_night_leaves_no_record_and_failed_training_stops_nothing(
         pd.testing.assert_frame_equal(bank.night()[name], friday.night()[name])
 
 
+def test_a_graph_that_keeps_killing_the_run_is_left_out(tmp_path):
+    project = Project(tmp_path, TRANSACTIONS)
+    project.write("landing/a.csv", ROWS + "a,m,2024-01-31,1\n")
+    project("run ingest --date 2024-01-31")
+    ledger = max((project.warehouse / "_spendgraph" / "ledger").glob("*.json"))
+    begun = {"begun": {"merchant_features 2024-01-31": 2}}
+    ledger.write_text(json.dumps(json.loads(ledger.read_text()) | begun))
+    code, said, _ = project._call("run --date 2024-01-31")
+    assert code == 0 and "killed twice" in said and "Published" in said
+    project("run merchant_features --date 2024-01-31")
+    assert "FAILED" not in project("status")
+
+
 def kill_while_writing(bank, table, command, monkeypatch):
     monkeypatch.setenv("KILL_AT", table)
     process = bank.start(command, [str(ROOT / "tests" / "killed.py")])

@@ -127,7 +127,7 @@ def test_a_table_source_is_reread_over_a_trailing_window(tmp_path):
     project(INGEST)
     assert " read" not in project(INGEST)
     hold(("2024-03-01", 10), ("2024-03-30", 3), ("2024-03-30", 4))
-    project(INGEST)
+    assert "cards@2024-03-29 has left the table" in project(INGEST)
     assert amounts(project) == [1, 2, 3, 4]
 
 
@@ -275,6 +275,19 @@ def test_refusals_and_sensitive_merchants_outlive_the_files_that_drop_them(proje
     assert consent.to_dict() == {"b": False, "c": False, "d": True}
     codes = project.read("merchants").set_index("merchant_id")["mcc"]
     assert codes.to_dict() == {"casino": "7995", "clinic": "8011", "shop": "5411"}
+
+
+def test_an_erased_customer_is_excluded_and_does_not_make_the_file_look_short(project):
+    project.configure('[sources.customers]\npath = "c.csv"\n[marketing]\nsensitive_categories = []')
+    deliver(project, "a.csv", ",a,m,2024-01-13,1\n", 1)
+    project.write("c.csv", "customer_id\na\nb\n")
+    project(INGEST)
+    listed = project.write("ids.txt", "Requests in May\n\nCustomer ID\n'a\n".encode("utf-16"))
+    project(f"erase --customers-file {listed}")
+    project.write("c.csv", "customer_id\nb\na\n")
+    project(INGEST)
+    assert list(project.read("customers")["customer_id"]) == ["b"]
+    assert project.read("deliveries").set_index("file")["excluded"]["c.csv"] == 1
 
 
 def test_one_new_row_does_not_turn_a_sheets_dates_round(project):

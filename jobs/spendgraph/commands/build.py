@@ -66,7 +66,7 @@ def withdraw(settings: Settings, file: str, every_version: bool) -> None:
 
 
 def _listed_ids(file: Path) -> list[str]:
-    """One on each line, as a text file or a spreadsheet's single column has them."""
+    """One on each line, below any customer_id header."""
     try:
         content = file.read_bytes()
         lines = content.decode(json.detect_encoding(content)).splitlines()
@@ -74,7 +74,8 @@ def _listed_ids(file: Path) -> list[str]:
         cause = getattr(error, "strerror", "it is not UTF-8 text")
         raise UserError(f"Can't read {file}: {cause}.") from None
     ids = []
-    for number, line in enumerate(lines, 1):
+    header = next((n for n, line in enumerate(lines, 1) if header_key(line) == "customerid"), 0)
+    for number, line in enumerate(lines[header:], header + 1):
         cells = [
             cell.strip() for cell in next(csv.reader([line.rstrip(";\t")]), []) if cell.strip()
         ]
@@ -82,7 +83,7 @@ def _listed_ids(file: Path) -> list[str]:
             raise UserError(
                 f"{file}, line {number}, has several columns. Give one id on each line."
             )
-        ids += [cell for cell in cells if header_key(cell) != "customerid"]
+        ids += cells
     if not ids:
         raise UserError(f"{file} lists no customer_id.")
     return ids

@@ -123,11 +123,11 @@ def changed_days(groups: list[Group], staged: Staged, how: str, since: date) -> 
     for old in [d for d in deliveries.values() if not d.held and not d.withdrawn]:
         if (old.digest, old.settings) != (str(digests.get(old.name)), how):
             staged.remove(deliveries.pop(old.name), [])
-    for old in table_days(staged.state, since):
-        if (
-            old.name not in digests and old.settings != how and old.held
-        ):  # its rows are on other days now
+    for old in (d for d in table_days(staged.state, since) if d.held and d.name not in digests):
+        if old.settings != how:  # its rows are on other days now
             digests[old.name] = 0
+        else:
+            log.warning("%s has left the table. Its rows stay, unless it is withdrawn.", old.name)
     latest = max((delivery.delivered_ms for delivery in deliveries.values()), default=0)
     for name, digest in sorted(digests.items()):
         delivery = deliveries.setdefault(name, Delivery(name=name, location=name))

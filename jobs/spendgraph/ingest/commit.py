@@ -12,7 +12,7 @@ from spendgraph.cadence import LONG_AGO
 from spendgraph.customers.consent import is_sensitive, usually_sensitive
 from spendgraph.declare import Table
 from spendgraph.frames import arrow_table, as_frame, side_by_side
-from spendgraph.ingest.merge import Write
+from spendgraph.ingest.parts import Write
 from spendgraph.ingest.sources import SOURCES
 from spendgraph.ingest.spellings import decimals
 from spendgraph.ingest.stage import Ready

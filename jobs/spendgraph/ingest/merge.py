@@ -3,48 +3,23 @@
 It reads, and gives the writes for commit.py to make. A day that repeats nothing is appended.
 """
 
-import shlex
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from datetime import date
-from decimal import Decimal
 from functools import partial
-from typing import NamedTuple
 
 import pyarrow as pa
-from pyspark.sql import Column, DataFrame, Window
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from spendgraph import tables
 from spendgraph.cadence import DAY, days_between
-from spendgraph.declare import Table
 from spendgraph.frames import Blocks, Rows, as_frame
 from spendgraph.ingest import repeats
-from spendgraph.ingest.accounts import Part, Staged
+from spendgraph.ingest.accounts import Staged
+from spendgraph.ingest.overlaps import drop_rolled_over, mostly_repeats
+from spendgraph.ingest.parts import FEW_ROWS, Write, in_months, repeated_keys, tally, within
 from spendgraph.ingest.sources import SOURCES
-from spendgraph.kernels.groups import repeated
-from spendgraph.runtime.warehouse import Warehouse, among
-
-_FEW_ROWS = 1_000_000
-
-
-class Write(NamedTuple):
-    table: Table
-    rows: Rows
-    replacing: str | None
-    """A SQL condition; None appends."""
-    days: Iterable[date] = ()
-    """Those whose rows change."""
-
-
-def _months(days: Iterable[date]) -> str:
-    return among("month", {day.replace(day=1) for day in days})
-
-
-def within(parts: set[Part]) -> str:
-    """SQL for the rows of these parts. In hex, no file's name can be taken for SQL."""
-    listed = ", ".join(sorted(f"'{f'{day}{file}'.encode().hex().upper()}'" for file, day in parts))
-    named = f"hex(concat(cast(date AS string), file)) IN ({listed})"
-    return f"{_months(day for _, day in parts)} AND {named}" if parts else "false"
+from spendgraph.runtime.warehouse import Warehouse
 
 
 def merge(warehouse: Warehouse, staged: Staged, rows: Rows, ids: Rows) -> list[Write]:
@@ -58,21 +33,21 @@ def merge(warehouse: Warehouse, staged: Staged, rows: Rows, ids: Rows) -> list[W
         set_aside = warehouse.read(tables.REDELIVERED).where(F.col("outcome") != "accepted")
     if staged.gone:
         leaving = stored.unionByName(set_aside).where(within(staged.gone))
-        for row in _tally(leaving):
+        for row in tally(leaving):
             staged.count(row.file, row.date, row.outcome, -row.rows, -row.amount)
         stored = stored.where(f"NOT ({within(staged.gone)})")
     if any(arrival.delivery.follows for arrival in staged.arrivals):
-        new, last_versions = _drop_rolled_over(warehouse, staged, new, stored)
+        new, last_versions = drop_rolled_over(warehouse, staged, new, stored)
         rows, keys, writes = new, new, [last_versions]
     if table is not tables.ADJUSTMENTS:  # each of those is posted once, by its id
-        staged.stops += _mostly_repeats(staged, new, stored)
+        staged.stops += mostly_repeats(staged, new, stored)
 
     changed = set(staged.gone)
     if table is tables.PURCHASES and (suspects := _suspects(warehouse, staged, keys, stored)):
         listed = warehouse.read(tables.REDELIVERED).where(f"NOT ({within(staged.gone)})")
         resolved = _resolve(warehouse, staged, suspects, new, stored, listed)
         touched = set(staged.gone)
-        for row in _tally(resolved, "was", "is_new"):
+        for row in tally(resolved, "was", "is_new"):
             touched.add((row.file, row.date))
             if row.outcome != row.was:
                 staged.count(row.file, row.date, row.was, -row.rows, -row.amount)
@@ -102,30 +77,11 @@ def merge(warehouse: Warehouse, staged: Staged, rows: Rows, ids: Rows) -> list[W
     return writes
 
 
-def _tally(rows: DataFrame, *more: str) -> list:
-    amount = F.col("amount").cast(tables.MONEY) if "amount" in rows.columns else F.lit(Decimal(0))
-    groups = rows.groupBy("file", "date", "outcome", *more)
-    return groups.agg(F.count("*").alias("rows"), F.sum(amount).alias("amount")).collect()
-
-
 def _id_key() -> Column:
     """Null for a row with no id."""
     original = F.when(F.col("outcome") == "reversal", F.col("original_transaction_id"))
     reference = F.coalesce(original, "transaction_id")
     return F.when(reference.isNotNull(), F.xxhash64("customer_id", reference))
-
-
-def _repeated(new: DataFrame, others: DataFrame, few: bool) -> DataFrame:
-    """The `key`s that occur twice. If the new are `few`, the others are only looked up in them."""
-    new, others = (rows.where(F.col("key").isNotNull()).select("key") for rows in (new, others))
-    if few:
-        keys = others.join(F.broadcast(new), "key", how="semi").union(new).repartition(1)
-        return keys.groupBy("key").count().where("count > 1").select("key")
-    return Blocks.by("key", keys=new.union(others)).map(_repeated_keys, "key long")
-
-
-def _repeated_keys(keys: pa.Table) -> Iterator[pa.Table]:
-    yield pa.table({"key": repeated(keys["key"].to_numpy())})
 
 
 def _nearby(warehouse: Warehouse, staged: Staged) -> set[date]:
@@ -146,10 +102,12 @@ def _suspects(
     key = _id_key().alias("key")
     listed = warehouse.read(tables.REDELIVERED)
     new = keys.select(key).union(listed.where(within(staged.gone)).select(key))
-    others = stored.where(_months(_nearby(warehouse, staged))).select(key).union(listed.select(key))
+    others = (
+        stored.where(in_months(_nearby(warehouse, staged))).select(key).union(listed.select(key))
+    )
     if staged.counts["reversal"]:  # it is kept even if alone, since its row may still come
         others = others.union(keys.where(F.col("outcome") == "reversal").select(key))
-    suspects = _repeated(new, others, staged.counts.total() < _FEW_ROWS).localCheckpoint()
+    suspects = repeated_keys(new, others, staged.counts.total() < FEW_ROWS).localCheckpoint()
     return None if suspects.isEmpty() else suspects
 
 
@@ -169,7 +127,7 @@ def _resolve(
     days = _nearby(warehouse, staged) | {
         r.month for r in theirs(listed).select("month").distinct().collect()
     }
-    old = stored.where(_months(days)).unionByName(listed.where(F.col("outcome") != "accepted"))
+    old = stored.where(in_months(days)).unionByName(listed.where(F.col("outcome") != "accepted"))
     pool = old.withColumn("is_new", F.lit(False)).unionByName(new.withColumn("is_new", F.lit(True)))
     pool = theirs(pool).withColumns(
         {"was": F.col("outcome"), "amount": F.col("amount").cast("double")}
@@ -181,121 +139,3 @@ def _resolve(
 def _outcomes(within_days: int, rows: pa.Table) -> Iterator[pa.Table]:
     found = repeats.outcomes(rows.to_pandas(), within_days)
     yield rows.drop_columns("outcome").append_column("outcome", pa.array(found, pa.string()))
-
-
-def _value_key(name: str) -> Column:
-    """A hash of what a row says, apart from whose it is, which erasure may change."""
-    contract = SOURCES[name]
-    columns = [c for c in (*contract.required, "extras") if c in contract.table.columns]
-    said = (
-        F.col(c).cast(tables.MONEY if c == "amount" else "long" if c == "timestamp" else "string")
-        for c in columns
-        if c != "customer_id"
-    )
-    return F.xxhash64(*said, "outcome")
-
-
-def _who(rows: DataFrame) -> list[Column]:
-    names = ("customer_id", "transaction_id")
-    return [(F.col(c) if c in rows.columns else F.lit(None).cast("string")).alias(c) for c in names]
-
-
-def _drop_rolled_over(
-    warehouse: Warehouse, staged: Staged, new: DataFrame, stored: DataFrame
-) -> tuple[DataFrame, Write]:
-    """In a rolling source, a row that the file's last version had too counts once."""
-    deliveries, source = staged.state.deliveries, F.col("source") == staged.name
-    kept = warehouse.read(tables.LAST_VERSIONS)
-    last, replaced = kept.limit(0), []
-
-    def hashed(rows: DataFrame, file: Column) -> DataFrame:
-        return rows.select(
-            F.lit(staged.name).alias("source"),
-            file.alias("file"),
-            *_who(rows),
-            _value_key(staged.name).alias("hash"),
-        )
-
-    rolled = [a.delivery for a in staged.arrivals if a.delivery.follows]
-    for delivery in rolled:
-        previous = deliveries[str(delivery.follows)]
-        if previous.follows and not previous.withdrawn:
-            rows = kept.where(source & (F.col("file") == previous.name))
-        else:  # only later versions are listed there; all of a first one's rows are stored
-            names = [
-                previous.copy_of or previous.name,
-                *(d.name for d in deliveries.values() if d.location == delivery.location),
-            ]
-            rows = hashed(
-                stored.where(_months(delivery.held)).where(F.col("file").isin(names)), F.col("file")
-            )
-        last = last.union(rows.withColumn("file", F.lit(delivery.name)))
-        replaced.append(previous.name)
-
-    key = F.xxhash64("file", *_who(new), _value_key(staged.name))
-    times = last.groupBy(F.xxhash64("file", *_who(last), "hash").alias("key")).count()
-    numbered = new.withColumn("key", key).withColumn(
-        "nth", F.row_number().over(Window.partitionBy("key").orderBy("row"))
-    )
-    marked = (
-        numbered.join(times, "key", how="left")
-        .withColumn("again", F.col("nth") <= F.zeroifnull("count"))
-        .localCheckpoint()
-    )
-    for row in _tally(marked.where("again")):
-        staged.count(row.file, row.date, row.outcome, -row.rows, -row.amount)
-        staged.count(row.file, None, "repeat", row.rows, row.amount)
-        staged.counts.update({row.outcome: -row.rows, "repeat": row.rows})
-    staged.added = {(row.file, row.date) for row in _tally(marked.where("NOT again"))}
-    versions = hashed(marked.where(F.col("file").isin([d.name for d in rolled])), F.col("file"))
-    others = kept.where(source & ~F.col("file").isin(replaced))
-    return marked.where("NOT again").select(new.columns), Write(
-        tables.LAST_VERSIONS, others.union(versions), f"source = '{staged.name}'"
-    )
-
-
-def _mostly_repeats(staged: Staged, new: DataFrame, stored: DataFrame) -> Iterator[str]:
-    """A new file without ids that repeats another, as a whole or on one day, would double rows."""
-    deliveries = staged.state.deliveries
-    with_ids = {
-        s.file for s in staged.summaries if s.counts["transaction_id"] > s.counts["rows"] / 2
-    }
-    fresh = {
-        a.delivery.name for a in staged.arrivals if not (a.reread or a.delivery.follows)
-    } - with_ids
-    daily = staged.state.rows_by_day()
-    shared = {day for name in fresh for day, n in deliveries[name].days.items() if daily[day] > n}
-    if not shared:
-        return
-    rows = stored.where(f"{_months(shared)} AND {among('date', shared)}").unionByName(new)
-    rows = rows.select(
-        "file", "date", F.xxhash64(_who(rows)[0], _value_key(staged.name)).alias("key")
-    )
-    is_fresh = F.col("file").isin(fresh)
-    suspects = _repeated(
-        rows.where(is_fresh), rows.where(~is_fresh), staged.counts.total() < _FEW_ROWS
-    )
-    counts = rows.join(suspects, "key", how="semi").groupBy("key", "file", "date").count().cache()
-    pairs = counts.where(is_fresh).join(
-        counts.toDF("key", "other", "_", "times"), "key", how="inner"
-    )
-    found = pairs.groupBy("file", "other", "date").agg(
-        F.sum(F.least("count", "times")).alias("rows")
-    )
-    overlaps = [
-        r
-        for r in found.collect()
-        if deliveries[r.other].delivered_ms < deliveries[r.file].delivered_ms
-    ]
-    for name in sorted({row.file for row in overlaps}):
-        own, days = [row for row in overlaps if row.file == name], deliveries[name].days
-        whole_day = any(
-            r.rows > max(2, days[r.date], deliveries[r.other].days[r.date]) / 2 for r in own
-        )
-        if (again := sum(row.rows for row in own)) > sum(days.values()) / 2 or whole_day:
-            other = max(own, key=lambda row: (row.rows, row.other)).other
-            yield (
-                f"{name} repeats {again:,} rows of {other}, and has no ids to tell them apart."
-                "\nRemove it or, if it corrects that file, run: spendgraph withdraw"
-                f" {shlex.quote(f'{staged.name}:{other}')}."
-            )

@@ -21,6 +21,7 @@ from spendgraph.ingest.erased import Erasures
 from spendgraph.ingest.layout import EXTRA, TRAILER, UNKNOWN, Cells, header_key, snake
 from spendgraph.ingest.values import Reading, each_distinct, is_true, read_text
 from spendgraph.settings import Settings, Source
+from spendgraph.tables import TOKEN_PREFIX
 
 _EXPECTED = {
     **dict.fromkeys(sources.TIMES, "a date"),
@@ -139,7 +140,11 @@ class Parser:
         rows = rows if kept.all() else rows.filter(kept)
         if self.erasures and "customer_id" in columns:
             typed = readings["customer_id"].text.filter(kept)  # type: ignore[union-attr]
-            rows = self.erasures.hide(rows, keep=self.contract.dated, typed=typed)
+            rows = self.erasures.hide(rows, keep=True, typed=typed)
+            if not self.contract.dated:  # only money rows are kept
+                is_erased = pc.starts_with(rows["customer_id"], TOKEN_PREFIX).fill_null(False)
+                outcome = pc.if_else(is_erased, "excluded", rows["outcome"])
+                rows = rows.drop_columns("outcome").append_column("outcome", outcome)
         return rows
 
     def _day(self, instants: pa.Array) -> pa.Array:

@@ -20,8 +20,9 @@ from spendgraph.ingest.batches import Batches, Parsed
 from spendgraph.ingest.conventions import Conventions, Evidence, settle, stated
 from spendgraph.ingest.discover import Landed
 from spendgraph.ingest.layout import Cells, Origin
-from spendgraph.ingest.merge import Write, merge
+from spendgraph.ingest.merge import merge
 from spendgraph.ingest.parse import Parser
+from spendgraph.ingest.parts import Write
 from spendgraph.ingest.sources import SOURCES
 from spendgraph.ingest.spellings import decimals
 from spendgraph.ingest.summary import Group, Summary, parse
@@ -261,7 +262,7 @@ def _validate(staged: Staged, before: SourceState, groups: list[Group], settings
     staged.problems += [problem] * bool(problem)
     if share > settings.feed.max_bad_share and name not in ("campaigns", "adjustments"):
         staged.stops.append(f"{problem}\nThat is over feed.max_bad_share. Mend the file.")
-    had, has = (s.total("accepted") + s.total("quarantined") for s in (before, state))
+    had, has = (sum(map(s.total, ("accepted", "excluded", "quarantined"))) for s in (before, state))
     if name in ("customers", "merchants") and has < validate.LEAST_KEPT * had:
         staged.stops.append(
             f"{name} has {has:,} rows, where it had {had:,}.\nDeliver it again, whole."

@@ -115,6 +115,8 @@ class Ledger(BaseModel):
     changed: dict[str, dict[date, int]] = {}
     """When each date of each table last changed. An undated table has the one LONG_AGO."""
     builds: dict[str, dict[date, Build]] = {}
+    begun: dict[str, int] = {}
+    """By job and date, the attempts at a job that may fail that have not come back."""
     failures: dict[str, Failure] = {}
     published: set[date] = set()
     stale: list[date] = []

@@ -15,7 +15,7 @@ from pyspark.sql import functions as F
 from spendgraph import __version__, tables
 from spendgraph.cadence import LONG_AGO
 from spendgraph.declare import Job, Read, Table
-from spendgraph.errors import plain_cause
+from spendgraph.errors import UserError, plain_cause
 from spendgraph.frames import arrow_table, no_rows, side_by_side
 from spendgraph.runtime.checks import check
 from spendgraph.runtime.ledger import Build, Failure
@@ -53,12 +53,28 @@ class Runner:
             dates = [as_of for as_of in dates if as_of not in lacking]
         for batch in self._batches(job, dates):
             try:
-                with self.logged(job.name, batch) as runs:
+                with self.logged(job.name, batch) as runs, self._attempt(job, batch[-1], tolerant):
                     self._build(job, batch, runs)
             except Exception as error:
                 if not (tolerant and job.may_fail):
                     raise
                 log.warning("%s failed; its last result stays. %s", job.name, plain_cause(error))
+
+    @contextmanager
+    def _attempt(self, job: Job, as_of: date, tolerant: bool) -> Iterator[None]:
+        """A job that runs out of memory kills the run. After two tries, the night goes on."""
+        key, begun = f"{job.name} {as_of}", self.ledger.begun
+        if job.may_fail:
+            if tolerant and begun.get(key, 0) >= 2:
+                raise UserError(
+                    f"It was killed twice. To try again: spendgraph run {job.name} --date {as_of}"
+                )
+            begun[key] = begun.get(key, 0) + 1
+            self.warehouse.save()
+        try:
+            yield
+        finally:
+            begun.pop(key, None)
 
     def _batches(self, job: Job, dates: list[date]) -> Iterator[list[date]]:
         """As many dates in one pass as the job allows and memory affords."""

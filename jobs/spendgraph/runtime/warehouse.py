@@ -143,7 +143,7 @@ class Warehouse:
                 self.ledger,
                 ledger.Ledger.parse(self.files.read(self._saved[-1])),
             )
-            self.ledger.failures[job] = failure
+            self.ledger.failures[job], self.ledger.begun = failure, in_hand.begun
             self._save()
             self.ledger = in_hand
 
