@@ -13,7 +13,7 @@ from spendgraph.kernels.pacing import Priors
 from spendgraph.merchants import features, labels, performance
 from spendgraph.merchants.activity import PERIOD_MONTHS
 from spendgraph.recommend import weekly
-from spendgraph.rewards import entries, statements
+from spendgraph.rewards import entries, redemptions, statements
 from spendgraph.settings import Settings
 
 NIGHTLY, WEEKLY, MONTHLY = Cadence
@@ -148,7 +148,7 @@ def jobs(s: Settings) -> list[Job]:
         ),
         Job(
             "redemptions",
-            partial(entries.redemptions, settings=s.rewards, timezone=s.timezone),
+            partial(redemptions.redemptions, settings=s.rewards, timezone=s.timezone),
             reads=promises,
             writes=(t.REDEMPTIONS, t.ACCEPTANCE_COUNTS),
             cadence=NIGHTLY,

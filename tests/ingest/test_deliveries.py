@@ -249,6 +249,11 @@ def test_check_finds_a_lost_column_and_a_wrong_sign_and_writes_nothing(project):
     project.configure('negative = "purchase"')
     assert "median purchase: 1.00; refunds: 0.0%" in project("check")
     assert "78 days after" in project.refuses("check --date 2024-03-31")
+    typo = project.write(
+        "landing/typo.csv", HEADER.replace("\n", ",status\n") + "v,a,m,2124-01-13,-1,ok\n"
+    )
+    assert "in the future, perhaps by mistake: see typo.csv" in project("check")
+    typo.unlink()
     assert not project.warehouse.exists()
     project(INGEST)
     project.write("landing/2.csv", HEADER.replace("\n", ",state\n") + "u,a,m,2024-01-14,-2,void\n")

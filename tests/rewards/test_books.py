@@ -11,6 +11,7 @@ import pytest
 from oracles import reward_total
 from project import Project
 from spendgraph.cadence import LONG_AGO
+from spendgraph.campaigns.progress import is_silent
 from spendgraph.runtime.warehouse import Warehouse
 
 SETTINGS = """
@@ -245,6 +246,13 @@ def test_random_months_never_change_the_past_and_equal_a_replay(
         own = [(date.fromisoformat(t[:10]), x) for c, t, x in sorted(trade) if c == customer]
         assert paid.get(customer, 0) == reward_total(own, day, terms | {"discount": discount})
     assert paid.sum() > 0
+
+
+@pytest.mark.parametrize(("last_event", "expected"), [(12, False), (11, False), (10, True)])
+def test_the_feed_is_silent_after_two_nights_of_offers_with_no_event(spark, last_event, expected):
+    counts = spark.createDataFrame([(date(2024, 1, day),) for day in (9, 10, 11)], "as_of date")
+    events = spark.createDataFrame([(date(2024, 1, last_event),)], "date date")
+    assert is_silent(counts, events) == expected
 
 
 def test_lift_counts_buyers_from_their_first_draw(spark):

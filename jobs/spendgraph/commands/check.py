@@ -98,6 +98,8 @@ def _describe(source: Staged) -> None:
     if days := [day for _, day in source.added]:
         order = {True: ", day first", False: ", month first", None: ""}[state.day_first]
         print(f"  dates: {min(days)} to {max(days)}{order}")
+        if ahead := sorted({file for file, day in source.added if day > date.today() + DAY}):
+            print(f"  Some rows are dated in the future, perhaps by mistake: see {ahead[0]}.")
     if source.name == "transactions" and arrived:
         sums = sum((summary.counts for summary in source.summaries), Counter())
         net = sum(delivery.amounts.get("accepted", 0) for delivery in arrived)

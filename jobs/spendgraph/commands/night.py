@@ -26,6 +26,7 @@ log = logging.getLogger(__name__)
 
 STEPS = ("ingest", "publish", "upkeep")
 """What `run` can be asked for besides the declared jobs."""
+_REISSUED = [table for table in tables.ALL.values() if table is not tables.RUNS]
 
 
 @contextmanager
@@ -67,13 +68,7 @@ def run(
         _report_skipped(runner, chosen, night)
         wanted = {job: {job.cadence.as_of(night)} for job in chosen if job in plan.jobs}
         # A reissue that doesn't finish must leave the offers that were published.
-        with (
-            warehouse.transaction(
-                table for table in tables.ALL.values() if table is not tables.RUNS
-            )
-            if reissue
-            else nullcontext()
-        ):
+        with warehouse.transaction(_REISSUED) if reissue else nullcontext():
             if night > ledger.last_run or reissue:
                 record_versions(warehouse, night)
             if reissue:

@@ -80,6 +80,10 @@ def acceptances(events: Iterable[dict[str, Any]], versions: Versions) -> list[Ac
     return list(first.values())
 
 
+def rounded(amount: Decimal, decimals: int) -> Decimal:
+    return amount.quantize(Decimal(10) ** -decimals, ROUND_HALF_UP)
+
+
 def worth(amount: Decimal, terms: Terms, decimals: int) -> Decimal:
     """The reward on so much of a purchase."""
     if amount < (terms.min_amount or 0):
@@ -90,7 +94,7 @@ def worth(amount: Decimal, terms: Terms, decimals: int) -> Decimal:
         if terms.discount_type == "percent"
         else min(terms.discount, base)
     )
-    return reward.quantize(Decimal(10) ** -decimals, ROUND_HALF_UP)
+    return rounded(reward, decimals)
 
 
 def obstacle(purchase: Transaction, offer: Acceptance, rules: Rules) -> str | None:
@@ -290,9 +294,7 @@ class Books:
         was = worth(entry["purchase_amount"] - entry["refunded"], terms, decimals)
         # An opening balance may have been earned on terms that were edited before versions began.
         if 0 < was < entry["reward"]:
-            reward = (reward * entry["reward"] / was).quantize(
-                Decimal(10) ** -decimals, ROUND_HALF_UP
-            )
+            reward = rounded(reward * entry["reward"] / was, decimals)
         if purchase.refunded > entry["refunded"] and purchase.amount == entry["purchase_amount"]:
             revised = _next(
                 entry, min(reward, entry["reward"]), purchase.refunded_on or night, "refund"

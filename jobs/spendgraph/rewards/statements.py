@@ -6,7 +6,7 @@ Rewards are sums of the entries posted in the month, so the two sides agree to t
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from datetime import date
-from decimal import ROUND_HALF_UP, Decimal
+from decimal import Decimal
 from typing import Any
 
 from pyspark.sql import DataFrame
@@ -17,10 +17,13 @@ from spendgraph.cadence import DAY, days_between, month_end
 from spendgraph.declare import Progress
 from spendgraph.frames import local_frame
 from spendgraph.rewards.entries import days_to_review, load, paid_from, since
+from spendgraph.rewards.replay import rounded
 from spendgraph.rewards.versions import Versions
 from spendgraph.settings import FeeSettings, RewardSettings
 
 Line = dict[str, Any]
+Charges = Counter[tuple[str, str | None, str]]
+"""Quantities by merchant, campaign and fee."""
 _SUMS = {"rewards": "discounts", "corrections": "corrections", "adjustments": "corrections"}
 """The column of merchant_statements that each item adds to. The other items are fees."""
 
@@ -68,40 +71,27 @@ def statements(
         F.sum("redeemed").alias("redeemed"),
     )
     lines = [row.asDict() for row in sums.collect()]
-    charges: Counter[tuple[str, str | None, str]] = Counter()
+    charges: Charges = Counter()
     for line in lines:
         charges[line["merchant_id"], line["campaign_id"], "redemption"] += line["redeemed"]
 
     fees_from = max(paid_from(settings, progress), progress.upgraded_on + DAY)
-    days = days_to_review(progress, ["offer_events"], first, as_of)
-    known = load(versions)
+    known, days = load(versions), days_to_review(progress, ["offer_events"], first, as_of)
     appeared = {t.campaign_id for t in known if t.as_of >= first - DAY and t.end_date >= fees_from}
     due = known.only({*known.near(days, 0).by_campaign, *appeared})
     months: dict[str, list[date]] = {}
     if due.by_campaign and fees_from <= as_of:
-        floor = max(due.first_day(), fees_from)
-        unknown = unknown_merchants(
-            {terms.merchant_id for terms in due}, purchases, merchants, as_of
-        )
-        earlier = billed.where(
-            (F.col("as_of") >= floor) & F.col("item").isin("impression", "subscription")
-        ).collect()
+        floor, advertisers = max(due.first_day(), fees_from), {terms.merchant_id for terms in due}
+        unknown = unknown_merchants(advertisers, purchases, merchants, as_of)
+        is_fee = F.col("item").isin("impression", "subscription")
+        earlier = billed.where((F.col("as_of") >= floor) & is_fee).collect()
         charges.update(_impressions(events.where(since(floor)), due, unknown, earlier))
-        for merchant, month in sorted(
-            set(_active_months(due, fees_from, as_of))
-            - {(r.merchant_id, m) for r in earlier for m in r.months or ()}
-        ):
+        paid = {(line.merchant_id, month) for line in earlier for month in line.months or ()}
+        for merchant, month in sorted(set(_active_months(due, fees_from, as_of)) - paid):
             if merchant not in unknown:
                 charges[merchant, None, "subscription"] += 1
                 months.setdefault(merchant, []).append(month)
-    for (merchant, campaign, fee), quantity in charges.items():
-        amount = (quantity * Decimal(str(getattr(fees, fee)))).quantize(
-            Decimal(10) ** -progress.decimals, ROUND_HALF_UP
-        )
-        line = {"merchant_id": merchant, "campaign_id": campaign, "item": fee, "quantity": quantity}
-        lines += [
-            line | {"amount": amount, "months": None if campaign else months[merchant]}
-        ] * bool(quantity)
+    lines += _fee_lines(charges, months, fees, progress.decimals)
 
     def total(rows: F.Column) -> F.Column:
         return F.zeroifnull(F.sum(F.when(rows, F.col("amount"))))
@@ -124,6 +114,22 @@ def statements(
     )
 
 
+def _fee_lines(
+    charges: Charges, months: dict[str, list[date]], fees: FeeSettings, decimals: int
+) -> Iterator[Line]:
+    for (merchant, campaign, fee), quantity in charges.items():
+        amount = quantity * Decimal(str(getattr(fees, fee)))
+        if quantity:
+            yield {
+                "merchant_id": merchant,
+                "campaign_id": campaign,
+                "item": fee,
+                "quantity": quantity,
+                "amount": rounded(amount, decimals),
+                "months": None if campaign else months[merchant],
+            }
+
+
 def _active_months(due: Versions, fees_from: date, as_of: date) -> Iterator[tuple[str, date]]:
     """Each advertiser with the end of a month in which it had an active campaign.
 
@@ -139,13 +145,11 @@ def _active_months(due: Versions, fees_from: date, as_of: date) -> Iterator[tupl
                 yield terms.merchant_id, month_end(day)
 
 
-def _impressions(
-    events: DataFrame, due: Versions, unknown: set[str], earlier: list
-) -> Counter[tuple[str, str | None, str]]:
+def _impressions(events: DataFrame, due: Versions, unknown: set[str], earlier: list) -> Charges:
     """Those within each campaign's dates, less those billed before, so late ones count once."""
     launched = {t.campaign_id for t in due if t.status == "active" and t.merchant_id not in unknown}
     shown = events.where((F.col("type") == "impression") & F.col("campaign_id").isin(launched))
-    counts: Counter[tuple[str, str | None, str]] = Counter()
+    counts: Charges = Counter()
     for campaign, day, count in shown.groupBy("campaign_id", "date").count().collect():
         terms = due.binding(campaign, day)
         if terms and terms.start_date <= day <= terms.end_date and terms.merchant_id not in unknown:

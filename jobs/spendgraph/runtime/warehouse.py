@@ -222,8 +222,11 @@ class Warehouse:
             self.note_version(table)
             return
         fields = arrow_schema(", ".join(map(" ".join, types.items())))
+        folder = Path(self.settings.warehouse, table.name)
+        if deltalake.DeltaTable.is_deltatable(str(folder)):  # it refuses to reword a comment
+            notes |= {f.name: f.metadata for f in deltalake.DeltaTable(folder).schema().fields}
         deltalake.write_deltalake(
-            folder := Path(self.settings.warehouse, table.name),
+            folder,
             fitted(rows, pa.schema(field.with_metadata(notes[field.name]) for field in fields)),
             partition_by=table.partition,
             mode=mode,
