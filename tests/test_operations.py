@@ -176,8 +176,9 @@ def test_a_killed_run_leaves_the_last_night_whole(friday, saturday, tmp_path, mo
 def test_killed_at_each_job(friday, tmp_path, monkeypatch):
     bank, undisturbed = friday.copy(tmp_path / "killed"), friday.copy(tmp_path / "undisturbed")
     undisturbed(SUNDAY)
+    in_order = sorted(JOBS, key=lambda job: not job.final)  # the books are kept first
     last_tables = [
-        [t for t in job.writes if t is not tables.MODEL_METRICS][-1].name for job in JOBS
+        [t for t in job.writes if t is not tables.MODEL_METRICS][-1].name for job in in_order
     ]
     for table in ("purchases", *last_tables, "published"):
         kill_while_writing(bank, table, SUNDAY, monkeypatch)

@@ -1,4 +1,7 @@
-"""Every job on one page: what it reads, what it writes, and how often. Listed in running order."""
+"""Every job on one page: what it reads, what it writes, and how often.
+
+They are listed in running order, but the books (rewards, then statements) are kept before the rest.
+"""
 
 from functools import partial
 
