@@ -10,6 +10,7 @@ import pytest
 from spendgraph.errors import UserError
 from spendgraph.kernels.geo import distance_km
 from spendgraph.simulate.bank import LAST_DAY, SIZES, Size, write_bank
+from spendgraph.simulate.city import build_city
 from spendgraph.simulate.trades import EVERYDAY
 
 TINY = Size(customers=300, merchants=80, rows_per_year=20_000, months=8, campaigns=4)
@@ -26,17 +27,26 @@ def contents(bank):
 
 
 @pytest.fixture(scope="module")
-def bank(tmp_path_factory):
+def simulated(tmp_path_factory):
     out = tmp_path_factory.mktemp("bank")
-    write_bank(out, SIZES["demo"])
-    return out
+    return out, write_bank(out, SIZES["demo"])
 
 
 @pytest.fixture(scope="module")
-def rows(bank):
+def bank(simulated):
+    return simulated[0]
+
+
+@pytest.fixture(scope="module")
+def truth(simulated):
+    return simulated[1].set_index("merchant_id")
+
+
+@pytest.fixture(scope="module")
+def rows(bank, truth):
     files = sorted(bank.glob("landing/transactions/*.parquet"), key=lambda path: path.stem)
     rows = pd.concat([pd.read_parquet(f).assign(file=f.stem) for f in files], ignore_index=True)
-    return rows.astype({"amount": float})
+    return rows.astype({"amount": float}).join(truth[["outlet_id", "brand"]], on="merchant_id")
 
 
 @pytest.fixture(scope="module")
@@ -71,7 +81,7 @@ def test_some_rows_are_late_a_few_are_bad_and_none_is_early(rows):
 
 def test_refunds_follow_a_purchase_at_least_as_large(rows, purchases):
     refunds = rows[rows.amount < 0].dropna()
-    pairs = refunds.merge(purchases, on=["customer_id", "merchant_id"], suffixes=("", "_paid"))
+    pairs = refunds.merge(purchases, on=["customer_id", "outlet_id"], suffixes=("", "_paid"))
     covered = pairs[(pairs.timestamp_paid < pairs.timestamp) & (pairs.amount_paid >= -pairs.amount)]
     assert len(refunds) > 1000
     assert covered.transaction_id.nunique() > 0.995 * len(refunds)  # a purchase may be a bad row
@@ -79,7 +89,7 @@ def test_refunds_follow_a_purchase_at_least_as_large(rows, purchases):
 
 def test_customers_shop_near_home_and_come_back(bank, purchases):
     home = sheet(bank, "customers", index_col=0).loc[purchases.customer_id]
-    shop = sheet(bank, "merchants", index_col=0).loc[purchases.merchant_id]
+    shop = sheet(bank, "merchants", index_col=0).loc[purchases.outlet_id]
     home, shop = (frame[["latitude", "longitude"]].to_numpy() for frame in (home, shop))
     by_chance = distance_km(*home.T, *np.random.default_rng(0).permutation(shop).T)
     assert np.nanmean(distance_km(*home.T, *shop.T)) < 0.8 * np.nanmean(by_chance)
@@ -88,7 +98,7 @@ def test_customers_shop_near_home_and_come_back(bank, purchases):
 
 def test_merchants_open_close_and_keep_their_trend(purchases):
     everyday = purchases[purchases.mcc.isin(EVERYDAY_MCCS)]
-    halves = pd.crosstab(everyday.merchant_id, (END - everyday.timestamp).dt.days // 182)
+    halves = pd.crosstab(everyday.outlet_id, (END - everyday.timestamp).dt.days // 182)
     assert (halves[0] >= 3 * 6).sum() >= 300
     assert (halves[0] == 0).sum() >= 10
     assert (halves[4] == 0).sum() >= 10
@@ -102,10 +112,12 @@ def test_campaigns_are_live_but_for_one_ended_and_one_paused(bank, purchases):
     assert (campaigns.end_date < END).sum() == (campaigns.status == "paused").sum() == 1
     assert (END - campaigns.start_date).dt.days.between(14, 70).all()
     trading = purchases[(purchases.file >= "2026-05") & purchases.mcc.isin(EVERYDAY_MCCS)]
-    assert campaigns.merchant_id.isin(trading.merchant_id).all()
+    assert (campaigns.merchant_id.isin(trading.merchant_id) ^ campaigns.brand.notna()).all()
+    assert campaigns.brand.isin(trading.brand).sum() == 2
 
 
-def test_consenting_customers_see_accept_and_then_buy(bank, purchases):
+@pytest.mark.parametrize("target", ["merchant_id", "brand"])
+def test_consenting_customers_see_accept_and_then_buy(bank, purchases, target):
     events = pd.read_parquet(bank / "landing/offer_events.parquet")
     consent = sheet(bank, "customers", index_col=0).marketing_consent
     assert consent.mean() == pytest.approx(0.85, abs=0.03)
@@ -113,9 +125,47 @@ def test_consenting_customers_see_accept_and_then_buy(bank, purchases):
     assert events.timestamp.max().date() == LAST_DAY
     assert (events.groupby(["customer_id", "campaign_id"]).type.first() == "impression").all()
     accepted = events[events.type == "acceptance"].merge(sheet(bank, "campaigns"))
-    pairs = accepted.merge(purchases, on=["customer_id", "merchant_id"], suffixes=("", "_paid"))
+    accepted = accepted.dropna(subset=target)
+    pairs = accepted.merge(purchases, on=["customer_id", target], suffixes=("", "_paid"))
     redeemed = pairs[pairs.timestamp_paid > pairs.timestamp]
     assert 0.2 < redeemed.groupby(["customer_id", "campaign_id"]).ngroups / len(accepted) < 0.6
+    assert (redeemed.groupby("campaign_id").outlet_id.nunique() > 1).all() == (target == "brand")
+
+
+def test_chains_keep_to_a_trade_and_the_files_do_not_name_them(bank, truth, purchases):
+    outlets = truth.groupby("brand").outlet_id.nunique()
+    assert 0.25 < outlets[outlets > 1].sum() / outlets.sum() < 0.5
+    assert outlets.max() >= 8
+    assert (purchases.groupby("brand").mcc.nunique() == 1).all()
+    assert "brand" not in sheet(bank, "merchants")
+
+
+def test_no_two_brands_share_a_stem_even_in_a_large_city():
+    merchants = build_city(1, SIZES["bank"].merchants, 1, np.random.default_rng(0)).merchants
+    assert (merchants.groupby("brand").brand.transform("size") == merchants.chain_size).all()
+    starts = merchants.brand.drop_duplicates().str.removeprefix("The ").str[:12]
+    assert starts.duplicated().mean() < 0.01
+
+
+def test_descriptors_are_messy_but_tell_outlets_apart(purchases):
+    names = purchases.drop_duplicates("merchant_name")
+    assert names.merchant_name.str.fullmatch(r"[A-Z0-9 #*&']{4,25}").all()
+    assert (purchases.groupby("merchant_name").outlet_id.nunique() == 1).all()
+    assert names.groupby("merchant_id").size().max() > 100  # order numbers
+    assert names[names.merchant_name.str.startswith("SQ *")].brand.nunique() > 10
+    assert names.merchant_name.str.contains(r" #\d+").sum() > 20
+
+
+def test_a_renamed_outlet_goes_on_under_a_new_id(bank, truth, rows):
+    new = truth.dropna(subset="since")
+    old = truth.loc[new.outlet_id]
+    assert 5 <= len(new) <= 30
+    assert (new.descriptor.to_numpy() != old.descriptor.to_numpy()).all()
+    assert not new.outlet_id.isin(sheet(bank, "campaigns").merchant_id).any()
+    assert 0 < new.index.isin(sheet(bank, "merchants").merchant_id).mean() < 1
+    theirs = rows.merge(new[["outlet_id", "since"]])
+    assert ((theirs.timestamp >= theirs.since) == theirs.merchant_id.isin(new.index)).all()
+    assert (theirs.groupby("outlet_id").merchant_id.nunique() == 2).all()
 
 
 def test_enough_loans_mature_and_debt_predicts_default(bank):

@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 
 from spendgraph.errors import UserError
 from spendgraph.simulate.city import City, build_city
+from spendgraph.simulate.descriptors import typed_ids
 from spendgraph.simulate.feed import deliveries
 from spendgraph.simulate.lending import credit_history
 from spendgraph.simulate.marketing import Marketing, plan_marketing
@@ -47,10 +48,11 @@ CUSTOMER_COLUMNS = [
 
 def write_bank(
     out: Path, size: Size, seed: int = 0, progress: Callable[[str], None] = lambda message: None
-) -> None:
+) -> pd.DataFrame:
     """Write every source under out/landing, and out/spendgraph.toml.
 
     Card rows are made and written a month at a time. An earlier simulation in `out` is replaced.
+    Returns what the files leave out: each merchant_id's true outlet_id and brand (see `typed_ids`).
     """
     if min(vars(size).values()) < 1 or seed < 0:
         raise UserError("A simulated bank needs at least one of everything, and a seed from 0 up.")
@@ -61,8 +63,11 @@ def write_bank(
     city = build_city(size.customers, size.merchants, size.months, rng)
     marketing = plan_marketing(city, size.campaigns, LAST_DAY, rng)
     indicators, outcomes = credit_history(city, months, rng)
+    ids = typed_ids(city, months, marketing.campaigns["merchant_id"].dropna(), *rng.spawn(1))
+    listed = ids[ids["listed"]]
+    merchants = city.merchants.iloc[listed["merchant"]].set_index(listed.index)
     sheets = {
-        "merchants": city.merchants[MERCHANT_COLUMNS],
+        "merchants": merchants.assign(merchant_id=listed["merchant_id"])[MERCHANT_COLUMNS],
         "customers": city.customers[CUSTOMER_COLUMNS],
         "districts": city.districts[["district", "population", "household_income"]],
         "places": city.places[["latitude", "longitude", "category"]],
@@ -84,10 +89,11 @@ def write_bank(
     rows = monthly_card_rows(city, months, size.rows_per_year, rng)
     # The feed holds a row back until it is due, so later purchases can join the first month's.
     rows = chain([pd.concat([next(rows), marketing.purchases])], rows)
-    for name, table in deliveries(city, months, rows, LAST_DAY, rng):
+    for name, table in deliveries(city, ids, months, rows, LAST_DAY, rng):
         path = landing / "transactions" / f"{name}.parquet"
         pq.write_table(table, path, row_group_size=ROW_GROUP)
         progress(f"Wrote {path.name}: {len(table):,} transactions")
+    return ids
 
 
 def _prepare(out: Path) -> Path:

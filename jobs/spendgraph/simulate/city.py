@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.random import Generator
 
+from spendgraph.simulate.brands import with_brands
 from spendgraph.simulate.trades import TRADES
 
 CENTRE = (45.35, -75.72)
@@ -18,11 +19,13 @@ STYLES = 5  # a customer is drawn to merchants of their own style
 MONTHS_AHEAD = 6  # fortunes run past the history, because a loan's fate depends on them
 GROWTH_SPREAD = 0.06  # standard deviation of a merchant's monthly growth
 
-NAME_STARTS = (
+PLACE_STARTS = (
     "Alder Amber Ash Birch Bramble Cedar Clover Copper Elm Fern Flint Hazel Heron Juniper Lark "
     "Linden Maple Marl Otter Pine Quill Rowan Sorrel Thistle Willow Wren"
 )
-NAME_ENDS = "bank brook bury combe croft dale field ford gate haven hill holm mere side wick wood"
+PLACE_ENDS = "bank brook bury combe croft dale field ford gate haven hill holm mere side wick wood"
+PLACE_NAMES = [start + end for start in PLACE_STARTS.split() for end in PLACE_ENDS.split()]
+DISTRICTS_PER_TOWN = 4
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,8 @@ class City:
 
 def build_city(customers: int, merchants: int, months: int, rng: Generator) -> City:
     districts = _districts(int(np.clip(0.7 * merchants**0.5, 3, 100)), rng)
+    (naming_rng,) = rng.spawn(1)  # a stream apart, so that names have no effect on purchases
+    districts["town"] = naming_rng.permutation(PLACE_NAMES)[districts.index // DISTRICTS_PER_TOWN]
     postal_codes = _postal_codes(districts, rng)
     growth, appeal = _fortunes(merchants, months + MONTHS_AHEAD, rng)
     places = _addresses(2 * merchants, districts["bustle"], postal_codes, rng)
@@ -49,7 +54,7 @@ def build_city(customers: int, merchants: int, months: int, rng: Generator) -> C
         postal_codes,
         places,
         _customers(customers, months, districts, postal_codes, rng),
-        _merchants(merchants, districts, postal_codes, rng),
+        with_brands(_merchants(merchants, districts, postal_codes, rng), naming_rng),
         growth,
         appeal,
     )
@@ -139,12 +144,11 @@ def _merchants(
     trade = rng.choice(len(trades), count, p=_shares(trades["outlets"]))
     trade[: len(trades)] = trades.index[:count]  # even a tiny city has every trade
     traits = trades.iloc[trade].reset_index(drop=True)
-    stems = [start + end for start in NAME_STARTS.split() for end in NAME_ENDS.split()]
     online = rng.random(count) < traits["online"]
     premises = _addresses(count, districts["bustle"], postal_codes, rng).mask(online, axis=0)
     return premises.assign(
         merchant_id=_labels("M", count, 5),
-        name=pd.Series(rng.choice(stems, count)) + " " + traits["noun"],
+        street=rng.choice(PLACE_NAMES, count),
         mcc=traits["mcc"],
         online=online,
         trade=trade,

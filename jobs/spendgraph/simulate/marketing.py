@@ -37,12 +37,13 @@ CAPS = (
     (),
 )
 COLUMNS = (
-    *("campaign_id", "merchant_id", "start_date", "end_date", "status", "holdout"),
+    *("campaign_id", "merchant_id", "brand", "start_date", "end_date", "status", "holdout"),
     *("discount_type", "discount", "min_amount", "max_amount", "redemptions_target"),
     *("opportunity", "loyalty", "frequency", "spending", "max_distance_km"),
     *("max_impressions", "max_redemption_cost", "max_total_cost"),
     *("title", "title_fr", "description", "banner", "link"),
 )
+BRAND_CAMPAIGNS = (1, 5)  # positions of the campaigns that name a chain, where the city has one
 DAY = np.timedelta64(1, "D")
 
 
@@ -57,14 +58,15 @@ def plan_marketing(city: City, count: int, last_day: date, rng: Generator) -> Ma
     """`count` campaigns. Of three or more, the last has ended and the one before is paused."""
     today = np.datetime64(last_day, "s") + DAY
     sheet, events, purchases = [], [], []
-    for number, merchant in enumerate(_advertisers(city, count, rng)):
+    (outlet_rng,) = rng.spawn(1)
+    for number, outlets in enumerate(_advertisers(city, count, rng)):
         ended, paused = (count >= 3 and number == count - back for back in (1, 2))
         start = today - rng.integers(49 if ended else 15, 71) * DAY
         stop = today + (-10 if ended else rng.integers(14, 57)) * DAY
         shown_until = today - 7 * DAY if paused else min(stop, today)
-        seen = _responses(city, merchant, start, shown_until, rng)
-        bought = _purchases(city, merchant, seen[seen["accepted"]], rng)
-        offer, reward = _offer(city.merchants.iloc[merchant], number, rng)
+        seen = _responses(city, outlets, start, shown_until, rng)
+        bought = _purchases(city, outlets, seen[seen["accepted"]], rng, outlet_rng)
+        offer, reward = _offer(city.merchants.iloc[outlets], number, rng)
 
         # Targets and caps are set around what the whole run would reach at the pace so far.
         whole_run = (stop - start) / (shown_until - start)
@@ -101,8 +103,11 @@ def _round_up(value: float, step: int) -> int:
     return step * (int(value // step) + 1)
 
 
-def _advertisers(city: City, count: int, rng: Generator) -> np.ndarray:
-    """Busy everyday merchants that traded throughout, so that every audience has members."""
+def _advertisers(city: City, count: int, rng: Generator) -> list[np.ndarray]:
+    """Each campaign's outlets: one, or all the open ones of a chain that has no other campaign.
+
+    They are busy everyday merchants of long standing, so that every audience has members.
+    """
     trade = city.merchants["trade"].to_numpy()
     appeal = city.appeal[:-MONTHS_AHEAD]
     recent = appeal[-12:].mean(axis=0)
@@ -110,12 +115,22 @@ def _advertisers(city: City, count: int, rng: Generator) -> np.ndarray:
     custom = np.sqrt(visits) * recent / np.bincount(trade, recent)[trade]
     suitable = np.flatnonzero((trade < len(EVERYDAY)) & appeal.all(axis=0))
     busiest = suitable[np.argsort(-custom[suitable], kind="stable")[: 2 * count]]
-    return np.resize(rng.permutation(busiest), count)
+    advertisers = list(np.resize(rng.permutation(busiest), (count, 1)))
+
+    brand = city.merchants["brand"]
+    free = ~brand.isin(brand.iloc[np.concatenate(advertisers)]) & appeal[-3:].all(axis=0)
+    outlets = pd.Series(custom)[free].groupby(brand)
+    chains = outlets.sum()[outlets.size() > 1].sort_values(ascending=False, kind="stable")
+    for number, chain in zip(BRAND_CAMPAIGNS, chains.index, strict=False):
+        if number < count:
+            advertisers[number] = outlets.groups[chain].to_numpy()
+    return advertisers
 
 
-def _offer(merchant: pd.Series, number: int, rng: Generator) -> tuple[dict[str, Any], float]:
+def _offer(outlets: pd.DataFrame, number: int, rng: Generator) -> tuple[dict[str, Any], float]:
     """The offer's columns, and its usual reward."""
-    name, ticket = merchant["name"], merchant["ticket"]
+    first, ticket = outlets.iloc[0], outlets["ticket"].mean()
+    target, name = ("brand", first["brand"]) if len(outlets) > 1 else ("merchant_id", first["name"])
     if number % 3 == 1:
         reward = discount = _round_up(0.15 * ticket, 1)
         minimum = _round_up(0.6 * ticket, 5)
@@ -127,7 +142,7 @@ def _offer(merchant: pd.Series, number: int, rng: Generator) -> tuple[dict[str, 
         terms = {"discount_type": "percent", "max_amount": maximum}
         english, french, condition = f"{discount}%", f"{discount} %", f"of up to ${maximum}"
     return terms | {
-        "merchant_id": merchant["merchant_id"],
+        target: first[target],
         "discount": discount,
         "title": f"{english} back at {name}",
         "title_fr": f"{french} de remise chez {name}",
@@ -137,18 +152,24 @@ def _offer(merchant: pd.Series, number: int, rng: Generator) -> tuple[dict[str, 
     }, reward
 
 
+def _distances_km(city: City, customer: np.ndarray, outlets: np.ndarray) -> np.ndarray:
+    """Customers x outlets, from home. An online shop is at no distance."""
+    homes = city.customers[["latitude", "longitude"]].to_numpy()[customer]
+    shops = city.merchants[["latitude", "longitude"]].to_numpy()[outlets]
+    return np.nan_to_num(distance_km(homes[:, :1], homes[:, 1:], shops[:, 0], shops[:, 1]))
+
+
 def _responses(
-    city: City, merchant: int, start: np.datetime64, stop: np.datetime64, rng: Generator
+    city: City, outlets: np.ndarray, start: np.datetime64, stop: np.datetime64, rng: Generator
 ) -> pd.DataFrame:
     """Impressions among consenting customers, mostly nearby; some end in an acceptance."""
-    customers, shop = city.customers, city.merchants.iloc[merchant]
+    customers = city.customers
     last_month = len(city.appeal) - MONTHS_AHEAD - 1
     present = (customers["joins"] <= max(last_month - 3, 0)) & (customers["lapses"] > last_month)
     reachable = np.flatnonzero(customers["marketing_consent"] & present)
     pool = rng.choice(reachable, min(len(reachable), 25_000), replace=False)
-    homes = customers[["latitude", "longitude"]].to_numpy()[pool]
-    km = distance_km(homes[:, 0], homes[:, 1], shop["latitude"], shop["longitude"])
-    reached = pool[np.argsort(rng.gumbel(size=len(pool)) - np.nan_to_num(km) / 4)[::-1]]
+    km = _distances_km(city, pool, outlets).min(axis=1)
+    reached = pool[np.argsort(rng.gumbel(size=len(pool)) - km / 4)[::-1]]
     reached = reached[: int(len(pool) * rng.uniform(0.25, 0.5))]
 
     customer = np.repeat(reached, rng.geometric(0.4, len(reached)))
@@ -164,12 +185,19 @@ def _responses(
 
 
 def _purchases(
-    city: City, merchant: int, acceptances: pd.DataFrame, rng: Generator
+    city: City,
+    outlets: np.ndarray,
+    acceptances: pd.DataFrame,
+    rng: Generator,
+    outlet_rng: Generator,
 ) -> pd.DataFrame:
+    """Some of those who accept go on to buy, at any of the outlets but mostly at a near one."""
     buyers = acceptances[rng.random(len(acceptances)) < rng.uniform(0.25, 0.45)]
-    customer, merchants = buyers["customer"].to_numpy(), np.full(len(buyers), merchant)
+    customer = buyers["customer"].to_numpy()
+    trade = TRADES[city.merchants["trade"].iloc[outlets[0]]]
+    km = _distances_km(city, customer, outlets)
+    merchants = outlets[np.argmax(outlet_rng.gumbel(size=km.shape) - km / trade.reach_km, axis=1)]
     day = buyers["timestamp"].dt.floor("D").to_numpy() + rng.geometric(0.2, len(buyers)) * DAY
-    trade = TRADES[city.merchants["trade"].iloc[merchant]]
     return pd.DataFrame(
         {
             "customer": customer,
