@@ -7,7 +7,10 @@ COLUMNS: dict[str, tuple[str, str]] = {
     "brand_id": ("string", "The brand, such as brand:home-depot; an opaque id is its own brand."),
     "brand": ("string", "The brand's name, for display."),
     "confidence": ("double", "How sure the brand is, from 0 to 1. Money follows from 0.8."),
-    "basis": ("string", "Why: alias, stated, id, name, list, spelling, chain or succession."),
+    "basis": (
+        "string",
+        "Why it is in the brand: alias, stated, id, name, spelling, chain and so on.",
+    ),
     "former_brand_ids": ("array<string>", "Retired ids of brands that were merged into this one."),
     "purchases": ("bigint", "Purchases in the months read by the latest review that saw any."),
     "first_purchase": ("date", "The first purchase seen."),

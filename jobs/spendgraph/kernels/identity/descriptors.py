@@ -5,29 +5,43 @@ import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Set
 from functools import cache
+from itertools import takewhile
+from math import isnan
 
 MAX_CHARACTERS = 200
-MIN_SELLERS = 4
+MIN_SELLERS = 3
+MANY_SELLERS = 10
 
-LEGAL_FORMS = frozenset(
-    "ab ag aps as bhd bv cia co company corp corporation eireli epp gmbh inc incorporated kft kg "
-    "kk limitada limited llc llp lp ltd ltda ltee me nv oy plc pte pty pvt sa sarl sas sdn sl spa "
-    "srl sro ulc ооо".split()
-) - {"spa", "as"}
-CONNECTIVES = frozenset("the and of de da do das dos del du des di e et und y".split())
+_LEGAL_FORMS = (
+    "ab ag aps bhd bv cia co company corp corporation eireli epp gmbh inc incorporated kft kg "
+    "kk limitada limited llc llp lp ltd ltda ltee me nv oy plc pte pty pvt sa sarl sas sdn sl "
+    "srl sro ulc"
+)
+_CONNECTIVES = "and da das de del des di do dos du e et in of the und y"
 # "Merchant 12" and "Store 7" are serial numbers, not chains.
-PLACEHOLDERS = frozenset("id m merchant mid outlet seller shop store unknown vendor venue".split())
+_PLACEHOLDERS = "id m merchant mid outlet seller shop store unknown vendor venue"
+LEGAL_FORMS, CONNECTIVES, PLACEHOLDERS = (
+    frozenset(words.split()) for words in (_LEGAL_FORMS, _CONNECTIVES, _PLACEHOLDERS)
+)
 
 _ACCENTS = re.compile("[\u0300-\u036f]")
 _APOSTROPHES = re.compile("['`\u00b4\u2018\u2019\u02bc]")
 _UNACCENTED = str.maketrans({"ø": "o", "ł": "l", "đ": "d", "\u0131": "i", "æ": "ae", "œ": "oe"})
-_WEB = re.compile(r"\bwww\.|(?<=\w\w)\.(?:com?|net|org)(?:\.\w\w)?\b|(?<=\w{4})\.[a-z]{2}(?![\w.])")
+_WEB = re.compile(
+    r"\bwww\.|(?<=\w\w)\.(?:com?|net|org)(?:\.[a-z]{2})?(?![a-z])|(?<=\w{4})\.[a-z]{2}(?![\w.])"
+)
 _PHONE = re.compile(r"\(\d{3}\).*|\b\d{3}-\d{3}-\d+")
 _PADDED_PLACE = re.compile(r"(?<=.{20})\s{2,}.*")
 _INITIALS = re.compile(r"\b(?:[a-z] )+[a-z]\b")
-_WORD_AND_NUMBER = re.compile(r"(\D{4,})(\d{2,})")
+_WORD_AND_NUMBER = re.compile(r"(\D{4,})(\d{2,})\D?")
+_LETTER = re.compile(r"[^\W_]")
+_CONNECTIVE = re.compile(rf"(?<= )(?:{'|'.join(sorted(CONNECTIVES))})(?= )")
+_CAPITAL = re.compile(r"(?<![\w'\u2019])\w|\b[b-df-hj-np-tv-xz]{2,4}\b")
+_LETTERED_STORE = re.compile(r"[a-z]\d{2,5}")
 _DIGIT = re.compile(r"\d")
-_KEY = re.compile(r"[a-z0-9_:/-]*|[\w:/+=.-]*[\d_][\w:/+=-]*|.*\|.*", re.ASCII | re.DOTALL)
+_KEY = re.compile(
+    r"[a-z0-9_:/-]*|[\w:/+=.-]*[\d_][\w:/+=-]*|.*\|.*|\d+[:_/].*", re.ASCII | re.DOTALL
+)
 
 
 @cache
@@ -56,7 +70,8 @@ def brand_id_of(text: str) -> str:
     >>> brand_id_of("The Home Depot"), brand_id_of("Tim Horton's")
     ('brand:home-depot', 'brand:tim-hortons')
     """
-    words = words_of(fold(text.strip().removeprefix("brand:").replace(".", "")))
+    words = words_of(fold(text.strip().removeprefix("brand:")))
+    words = _join_initials(words)
     if len(words) > 1 and words[0] == "the":
         del words[0]
     return "brand:" + ("-".join(words) or text.strip()[:MAX_CHARACTERS])
@@ -65,6 +80,38 @@ def brand_id_of(text: str) -> str:
 def stem_of(name: str) -> str:
     """The stem of a brand's name, in which every number is part of the name."""
     return _stem(words_of(_WEB.sub(" ", fold(name))))
+
+
+def key_of(name: str) -> str:
+    return stem_of(name).replace(" ", "")
+
+
+def display_name(stem: str, text: str) -> str:
+    """The stretch of a descriptor that spells the stem, tidied; failing that, the stem itself.
+
+    >>> display_name("tim hortons", "SQ *TIM HORTON'S #12")
+    "Tim Horton's"
+    """
+    text = text[:MAX_CHARACTERS]
+    plain = text.lower() if text.isascii() else "".join(fold(c)[:1] or "'" for c in text)
+    if (start := plain.find(stem)) >= 0:
+        name = text[start : start + len(stem)]
+    else:
+        # Blanking the connectives keeps every letter where it was.
+        letters = _LETTER.finditer(_CONNECTIVE.sub(lambda word: " " * len(word[0]), plain))
+        at = [letter.start() for letter in letters]
+        key = stem.replace(" ", "")
+        start = "".join(plain[i] for i in at).find(key)
+        name = text[at[start] : at[start + len(key) - 1] + 1] if start >= 0 else stem
+    if name.isupper() or name.islower():
+        name = _CAPITAL.sub(lambda letter: letter[0].upper(), name.lower())
+    return " ".join(name.replace("*", " ").split())
+
+
+def established(processors: Iterable[str | None], stems: Iterable[str | None]) -> set[str]:
+    """The processors that earlier descriptors have shown."""
+    sellers = Counter(p for p, _ in set(zip(processors, stems, strict=True)) if isinstance(p, str))
+    return {p for p, count in sellers.items() if count >= MIN_SELLERS}
 
 
 def is_key(merchant_id: str) -> bool:
@@ -78,16 +125,20 @@ def learn_processors(starred: Iterable[tuple[str, float]]) -> set[str]:
     `UBER *TRIP` and `UBER *EATS` are one firm's products, while `PAYPAL *` precedes anything.
     """
     trades: dict[str, dict[str, float]] = defaultdict(dict)
+    orders: Counter[str] = Counter()
     for text, mcc in starred:
-        prefix, _, rest = fold(text).partition("*")
-        seller = words_of(rest)
-        if seller and _is_word(seller[0]):
-            trades["".join(words_of(prefix))].setdefault(seller[0], mcc)
+        head, _, rest = fold(text).partition("*")
+        prefix, seller = "".join(words_of(head)), _seller(rest)
+        if seller:
+            trades[prefix].setdefault(_stem(seller).partition(" ")[0], mcc)
+        else:
+            orders[prefix] += 1
     processors = set()
     for prefix, sellers in trades.items():
-        known = Counter(mcc for mcc in sellers.values() if mcc == mcc)
-        commonest = max(known.values(), default=0)
-        if prefix and len(sellers) >= MIN_SELLERS and commonest <= 0.6 * len(sellers):
+        commonest = max(Counter(m for m in sellers.values() if not isnan(m)).values(), default=0)
+        varied = commonest <= 0.6 * len(sellers) or len(sellers) >= MANY_SELLERS
+        # Among a firm's many order codes, a few have no digit and look like sellers.
+        if prefix and varied and len(sellers) >= max(MIN_SELLERS, orders[prefix] / 2):
             processors.add(prefix)
     return processors
 
@@ -102,14 +153,14 @@ def parse(text: str, processors: Set[str]) -> tuple[str | None, str, str | None,
     processor = None
     while "*" in text:
         head, _, rest = text.partition("*")
-        prefix, seller = "".join(words_of(head)), words_of(rest)
+        prefix, seller = "".join(words_of(head)), _seller(rest)
         if not prefix:
             text = rest
-        elif seller and (prefix in processors or (len(prefix) <= 3 and _is_word(seller[0]))):
+        elif (prefix in processors and words_of(rest)) or (len(prefix) <= 3 and seller):
             processor, text = processor or prefix, rest
         else:
             # What follows a firm's own asterisk is a product or an order, never a store.
-            text = " ".join([head, *(seller[:1] if seller and _is_word(seller[0]) else [])])
+            text = " ".join([head, *seller])
     words = words_of(text)
     while len(words) > 1 and words[0] in processors and (words[0] != processor or len(words) > 2):
         processor = processor or words[0]
@@ -122,8 +173,9 @@ def parse_all(texts: list[str], processors: Set[str]) -> list[tuple]:
     return [parse(text, processors) for text in texts]
 
 
-def _is_word(token: str) -> bool:
-    return len(token) <= 3 or not _DIGIT.search(token)
+def _seller(text: str) -> list[str]:
+    """The words of the text up to the first that looks like an order's code."""
+    return list(takewhile(lambda word: len(word) <= 3 or not _DIGIT.search(word), words_of(text)))
 
 
 def _cut_at_number(words: list[str]) -> tuple[list[str], str | None]:
@@ -132,7 +184,9 @@ def _cut_at_number(words: list[str]) -> tuple[list[str], str | None]:
         if not _DIGIT.search(word):
             continue
         name = words[:at]
-        if joined := _WORD_AND_NUMBER.fullmatch(word):
+        if name and _LETTERED_STORE.fullmatch(word):
+            word = word[1:]
+        elif joined := _WORD_AND_NUMBER.fullmatch(word):
             name, word = [*name, joined[1]], joined[2]
         if name and name != ["the"] and (word.isdecimal() or len(word) > 3):
             is_store = word.isdecimal() and len(word) <= 6
@@ -140,12 +194,15 @@ def _cut_at_number(words: list[str]) -> tuple[list[str], str | None]:
     return words, None
 
 
+def _join_initials(words: list[str]) -> list[str]:
+    """Make `h m` one word, and `horton s` too, where a terminal has no apostrophe."""
+    if 1 not in map(len, words):
+        return words
+    text = _INITIALS.sub(lambda initials: initials[0].replace(" ", ""), " ".join(words))
+    return f"{text} ".replace(" s ", "s ").split()
+
+
 def _stem(words: list[str]) -> str:
-    text = " ".join(words)
-    if len(words) > 1:
-        text = _INITIALS.sub(lambda initials: initials[0].replace(" ", ""), text)
-        words = text.replace(" s ", "s ").split()
-        if len(words) > 1 and words[-1] == "s":
-            words[-2:] = [words[-2] + "s"]
+    words = _join_initials(words)
     kept = [w for at, w in enumerate(words) if w not in LEGAL_FORMS or at == 0]
     return " ".join([w for w in kept if w not in CONNECTIVES] or kept)

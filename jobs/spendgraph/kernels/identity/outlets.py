@@ -1,0 +1,37 @@
+"""Grouping a brand's merchant ids into outlets."""
+
+import numpy as np
+import pandas as pd
+
+from spendgraph.kernels.identity.brands import components
+
+
+def store_numbers(rows: pd.DataFrame) -> pd.Series:
+    """Store numbers, less those of a name whose many long numbers are each used only once."""
+    long = rows.loc[rows.store.notna(), ["stem", "store", "purchases"]]
+    long = long[(long.store.str.len() >= 5) & (long.purchases > 0)]
+    once = (long.purchases == 1).groupby(long.stem)
+    orders = (once.transform("size") >= 10) & (once.transform("mean") >= 0.9)
+    return rows.store.mask(orders.reindex(rows.index, fill_value=False))
+
+
+def place_outlets(
+    rows: pd.DataFrame, place: pd.Series, heirs: np.ndarray, settled: np.ndarray
+) -> np.ndarray:
+    """Each row's outlet id. Rows come earliest first, and `place` is null for a lone outlet.
+
+    Rows of one brand are one outlet if they have one place, if one is the other's heir, or if
+    they were one outlet before. Rows that are `settled` keep their outlet.
+    """
+    at = np.arange(len(rows))
+    ids, brands = rows.merchant_id.to_numpy(), pd.factorize(rows.brand_id)[0]
+    before = pd.Index(ids).get_indexer(rows.outlet_id)
+    kept = (before >= 0) & (brands[before] == brands)
+    links = [heirs[brands[heirs[:, 0]] == brands[heirs[:, 1]]]]
+    for shared in (pd.factorize(place)[0], before):
+        first = pd.Series(at).groupby([brands, shared]).transform("first").to_numpy()
+        links.append(np.column_stack([at, first])[shared >= 0])
+    outlets = components(len(rows), *links)
+    order = np.lexsort((at, ~(kept & (before == at)), outlets))
+    named_by = order[np.unique(outlets[order], return_index=True)[1]][outlets]
+    return ids[np.where(settled & kept, before, named_by)]

@@ -1,0 +1,120 @@
+"""Stems that are one name misspelt, abbreviated or cut short."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from math import log
+
+import numpy as np
+from rapidfuzz import fuzz, process
+from rapidfuzz.distance import OSA
+
+NEIGHBOURS = 4
+PAIRS_PER_CHUNK = 50_000
+SAME = 0.9
+CLOSE = 0.75
+# Words in a few dozen names say little about which of them are rare.
+MIN_VOCABULARY = 300
+
+
+def word_weights(stems: Iterable[str]) -> dict[str, float]:
+    """Each word's squared inverse frequency, so that rare words decide a match."""
+    stems = list(stems)
+    counts = Counter(" ".join(stems).split())
+    total = max(len(stems), MIN_VOCABULARY)
+    return {word: log(1 + total / (count + 2)) ** 2 for word, count in counts.items()}
+
+
+def abbreviates(short: str, word: str) -> bool:
+    """Whether `short` is the start of `word`, or its consonants: mktp, cdn, amzn."""
+    if not 3 <= len(short) < len(word) or short[0] != word[0] or not word.isalpha():
+        return False
+    if word.startswith(short):
+        return True
+    letters = iter(word)
+    return set(short[-2:]).isdisjoint("aeiou") and all(letter in letters for letter in short)
+
+
+def similarity(one: str, other: str, weights: Mapping[str, float]) -> float:
+    """The weighted share of two stems' words that have a counterpart in the other stem."""
+    left, right = one.split(), other.split()
+    short, long = sorted(("".join(left), "".join(right)), key=len)
+    if len(short) >= 18 and long.startswith(short):
+        return SAME
+    total = sum(weights[word] for word in left + right)
+    matched = 0.0
+    for word in list(left):
+        if word in right:
+            matched += 2 * weights[word]
+            left.remove(word)
+            right.remove(word)
+    for word in list(left):
+        for twin in right:
+            if _misspelt(word, twin) or abbreviates(word, twin) or abbreviates(twin, word):
+                # A misspelling is rare, but says no more than the word that it stands for.
+                total -= abs(weights[word] - weights[twin])
+                matched += 1.7 * min(weights[word], weights[twin])
+                left.remove(word)
+                right.remove(twin)
+                break
+    if left and right:
+        # Each has a word of its own, as in Hotel Rio Verde and Hotel Rio Branco.
+        total += min(sum(weights[word] for word in words) for words in (left, right))
+    return matched / total
+
+
+def score_pairs(chunk: tuple[list[str], list[str], dict[str, float]]) -> list[float]:
+    ones, others, weights = chunk
+    return [similarity(one, other, weights) for one, other in zip(ones, others, strict=True)]
+
+
+def spelling_links(
+    stems: np.ndarray,
+    trades: np.ndarray,
+    weights: Mapping[str, float],
+    map_chunks: Callable,
+    among: np.ndarray | None = None,
+) -> np.ndarray:
+    """Pairs of positions of stems that are one name; with `among`, only pairs that touch it."""
+    pairs = _neighbours(stems, weights, among)
+    left, right = trades[pairs.T]
+    pairs = pairs[(left == right) | np.isnan(left) | np.isnan(right)]
+    rough = process.cpdist(*stems[pairs.T], scorer=fuzz.token_set_ratio, score_cutoff=75)
+    pairs = pairs[rough > 0]
+    chunks = []
+    for start in range(0, len(pairs), PAIRS_PER_CHUNK):
+        ones, others = stems[pairs[start : start + PAIRS_PER_CHUNK].T].tolist()
+        words = set(" ".join(ones + others).split())
+        chunks.append((ones, others, {word: weights[word] for word in words}))
+    scores = np.concatenate([[], *map_chunks(score_pairs, chunks)])
+    # A loose match counts only from the longer stem to its best partner, so that links don't
+    # run on from one business to the next.
+    best = np.zeros(len(stems))
+    np.maximum.at(best, pairs.ravel(), scores.repeat(2))
+    lengths = np.fromiter(map(len, stems), int, len(stems))
+    shorter = np.where(lengths[pairs[:, 0]] < lengths[pairs[:, 1]], pairs[:, 0], pairs[:, 1])
+    return pairs[(scores >= SAME) | ((scores >= CLOSE) & (scores == best[shorter]))]
+
+
+def _misspelt(one: str, other: str) -> bool:
+    shorter = min(len(one), len(other))
+    allowed = (shorter >= 5) + (shorter >= 9) if one.isalpha() else 0
+    return OSA.distance(one, other, score_cutoff=allowed) <= allowed
+
+
+def _neighbours(
+    stems: np.ndarray, weights: Mapping[str, float], among: np.ndarray | None
+) -> np.ndarray:
+    """Pairs that are close when sorted forwards, backwards, or by their rarest words."""
+    orders = (
+        [stem.replace(" ", "") for stem in stems],
+        [stem[::-1] for stem in stems],
+        [" ".join(sorted(stem.split(), key=weights.__getitem__, reverse=True)) for stem in stems],
+    )
+    codes = []
+    for keys in orders:
+        order = np.array(sorted(range(len(keys)), key=keys.__getitem__), dtype=int)
+        for step in range(1, NEIGHBOURS + 1):
+            one, other = order[:-step], order[step:]
+            wanted = slice(None) if among is None else among[one] | among[other]
+            codes.append((np.minimum(one, other) * len(stems) + np.maximum(one, other))[wanted])
+    return np.column_stack(np.divmod(np.unique(np.concatenate(codes)), max(len(stems), 1)))
