@@ -76,7 +76,8 @@ def likelihood(folder, as_of):
         & ~sales["category"].isin(marketing.sensitive_categories or [])
     ]
     known = read(folder, "merchant_catalogue", as_of).set_index("merchant_id")["category"]
-    sales["category"] = sales["merchant_id"].map(known).fillna(sales["category"])
+    outlets = read(folder, "merchant_identities", as_of).set_index("merchant_id")["outlet_id"]
+    sales["category"] = sales["merchant_id"].map(outlets).map(known).fillna(sales["category"])
     sales["ago"] = (pd.Timestamp(as_of) - pd.to_datetime(sales["date"])).dt.days
     past, later = sales[sales["ago"].between(0, 364)], sales[sales["ago"] < 0]
     whole_months = min(12, (past["ago"].max() + 1) // 30)

@@ -18,10 +18,11 @@ from spendgraph.cadence import DAY, month_end
 from spendgraph.campaigns.audiences import Targeting
 from spendgraph.campaigns.matching import Matcher
 from spendgraph.campaigns.salience import customer_blocks, reported, scored, with_merchants
-from spendgraph.customers.consent import marketable
+from spendgraph.customers.consent import marketable, marketable_outlets
 from spendgraph.customers.profiles import newest_model
 from spendgraph.frames import Blocks, local_frame, to_pandas
 from spendgraph.merchants.graph import count_edges
+from spendgraph.merchants.outlets import at_outlets
 from spendgraph.merchants.visits import customer_hash
 from spendgraph.runtime.runner import Runner
 from spendgraph.runtime.warehouse import open_warehouse
@@ -51,9 +52,8 @@ class Bank:
         return self.warehouse.read(table).where(F.col("as_of") == LAST_DAY)
 
     def sales(self, as_of=LAST_DAY):
-        return marketable(
-            **self.inputs("likelihood_model", as_of), settings=self.settings.marketing
-        )
+        inputs = self.inputs("likelihood_model", as_of)
+        return marketable_outlets(**inputs, settings=self.settings.marketing)[0]
 
     @cached_property
     def vertices(self):
@@ -67,6 +67,7 @@ class Bank:
         period = self.runner.inputs(
             {"rows": tables.PURCHASES.trailing(months=6)}, [LAST_DAY], False
         )["rows"]
+        period = at_outlets(period, self.tonight(tables.MERCHANT_IDENTITIES))
         sales = period.where("amount > 0").join(F.broadcast(ids), "merchant_id")
         return sales.select(customer_hash(), "id")
 
@@ -89,30 +90,33 @@ class Bank:
         return self.call("profiles", as_of, models=model)[0]
 
     def salience(self, name):
-        """Both start from the campaigns' own salience, and neither applies quotas."""
+        """Both start from the campaigns' own salience, and neither applies quotas.
+
+        The rival knows no nearest outlet, so campaigns for a brand are left out.
+        """
         inputs, offers = self.inputs("salience"), self.settings.offers
         model, _ = newest_model(inputs["models"])
-        sales = marketable(
-            inputs["purchases"], inputs["customers"], inputs["merchants"], self.settings.marketing
-        )
+        sources = (inputs[name] for name in ("purchases", "customers", "merchants", "identities"))
+        sales = marketable(*sources, self.settings.marketing)
         live = self.tonight(tables.CAMPAIGN_SALIENCE).where("status IN ('active', 'capped')")
         live = live.select("campaign_id", "salience", "audience_size").join(
-            reported(inputs["versions"], LAST_DAY), "campaign_id"
+            reported(inputs["versions"], LAST_DAY).where("brand IS NULL"), "campaign_id"
         )
         people = [inputs[table] for table in ("profiles", "segments", "likelihoods")]
         if name == "ours":
-            rows, visits = with_merchants(live, inputs["catalogue"], sales)
+            rows, visits = with_merchants(live, inputs["catalogue"], inputs["identities"], sales)
             matcher = Matcher(Targeting(rows.assign(quota=None), offers, 0), model, LAST_DAY)
             return scored(matcher, customer_blocks(rows, *people, visits, inputs["events"]))
-        rows = live.drop("extras").join(inputs["catalogue"], "merchant_id")
+        rows = live.drop("extras", "brand").join(inputs["catalogue"], "merchant_id")
         rows = to_pandas(rows, dates_as_objects=True)
-        arrays = Targeting(rows, offers, 0).arrays(model, LAST_DAY)
+        arrays = Targeting(rows.assign(places=None), offers, 0).arrays(model, LAST_DAY)
         facts = ["campaign_id", "merchant_id", "category", "latitude", "longitude", "online"]
         worked_out = ("loyalties", "frequencies", "spendings", "max_distance_km", "weights")
         campaigns = rows[[*facts, "salience"]].assign(
             **{name: getattr(arrays, name).tolist() for name in (*worked_out, "horizon_curve")}
         )
         accepted = inputs["events"].where("type = 'acceptance'")
+        sales = at_outlets(sales, inputs["identities"])
         return usual.salience(local_frame(self.spark, campaigns), sales, *people, accepted, offers)
 
 

@@ -20,6 +20,7 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csr_matrix
 
+from benchmarks.accuracy import project, read, run
 from spendgraph.recommend.evaluation import rank_by_factors
 from spendgraph.recommend.history import History
 from spendgraph.recommend.neural import Sample, Trainer
@@ -65,12 +66,26 @@ def public(name: str) -> Data:
     if name == "toronto":
         names = {"cost_centre": "customer_id", "merchant": "merchant_id"}
         rows = rows.rename(columns=names | {"transaction_date": "timestamp"})
+        rows = by_brand(rows, SPLITS[name][1])
         merchants = rows.groupby("merchant_id", as_index=False).agg(
             category=("merchant_type", "first")
         )
     else:
         merchants = pd.read_parquet(folder / "merchants.parquet")
     return _data(rows, merchants, rows[["customer_id"]].dropna().drop_duplicates())
+
+
+def by_brand(rows: pd.DataFrame, cut: str) -> pd.DataFrame:
+    """Brands as the product knew them at the cut, with later descriptors placed among them."""
+    folder, (*_, end) = project("toronto"), SPLITS["toronto"]
+    for night in (cut, end):
+        run(folder, "merchant_identities", night)
+    later, then = (
+        read(folder, "merchant_identities", night).set_index("merchant_id")["brand_id"]
+        for night in (end, cut)
+    )
+    brands = rows["merchant_id"].map(then).fillna(rows["merchant_id"].map(later))
+    return rows.assign(merchant_id=brands.fillna(rows["merchant_id"]))
 
 
 def _data(rows: pd.DataFrame, merchants: pd.DataFrame, customers: pd.DataFrame) -> Data:

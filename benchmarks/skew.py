@@ -15,10 +15,8 @@ SIZE = Size(customers=25_000, merchants=26_000, rows_per_year=1_500_000, months=
 def giant_merchant(rows, landing):
     """Half of all purchases go to a merchant with a campaign."""
     merchant = pd.read_csv(landing / "campaigns.csv")["merchant_id"][0]
-    rows.loc[::2, ["merchant_id", "mcc"]] = (
-        merchant,
-        rows["mcc"][rows["merchant_id"] == merchant].iloc[0],
-    )
+    columns = ["merchant_id", "merchant_name", "mcc"]
+    rows.loc[::2, columns] = rows[rows["merchant_id"] == merchant].iloc[0][columns].tolist()
 
 
 def giant_account(rows, landing):

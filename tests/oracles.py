@@ -18,6 +18,11 @@ def between(purchases, first, last):
     return purchases[(days >= first) & (days <= last)].astype({"amount": float})
 
 
+def at_outlets(purchases, identities):
+    outlets = purchases["merchant_id"].map(identities.set_index("merchant_id")["outlet_id"])
+    return purchases.assign(merchant_id=outlets.fillna(purchases["merchant_id"]))
+
+
 def commonest(sales, column):
     return sales.dropna(subset=column).groupby("merchant_id")[column].agg(lambda v: v.mode().min())
 

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from oracles import at_outlets
 from project import assert_same
 from spendgraph import mcc, tables
 from spendgraph.campaigns.login import draw_offers, nightly_nonce
@@ -24,10 +25,15 @@ def night(bank):
     return bank.night()
 
 
+@pytest.fixture(scope="module")
+def sales(night):
+    return at_outlets(night["purchases"].query("amount > 0"), night["merchant_identities"])
+
+
 def test_every_declared_table_is_published(night):
     assert tables.ALL.keys() - night.keys() == {
         *("published", "revisions", "runs", "redelivered", "last_versions"),
-        *("adjustments", "withheld_recommendations"),
+        *("adjustments", "withheld_recommendations", "merchant_aliases", "brands"),
     }
 
 
@@ -49,10 +55,9 @@ def test_a_short_history_is_said_and_the_baseline_serves(bank, night):
     assert "serves baseline" in bank("status")
 
 
-def test_edges_equal_a_motif_query(spark, night):
+def test_edges_equal_a_motif_query(spark, night, sales):
     from graphframes import GraphFrame
 
-    sales = night["purchases"].query("amount > 0")
     sales = sales[sales["date"].astype(str).between("2025-12-01", str(LAST_DAY))]
     sales = sales[sales["merchant_id"].isin(night["merchant_features"]["merchant_id"])]
     visits = spark.createDataFrame(sales[["customer_id", "merchant_id"]].drop_duplicates()).toDF(
@@ -68,7 +73,7 @@ def test_edges_equal_a_motif_query(spark, night):
     assert list(found.itertuples(index=False, name=None)) == sorted(map(tuple, pairs.collect()))
 
 
-def test_merchant_and_customer_features(night):
+def test_merchant_and_customer_features(night, sales):
     from scipy.stats import entropy
 
     shop = night["merchant_features"].dropna(subset="places").nlargest(1, "places").iloc[0]
@@ -78,7 +83,7 @@ def test_merchant_and_customer_features(night):
         distance_km(places["latitude"], places["longitude"], place["latitude"], place["longitude"])
         <= 0.2
     ]
-    sales = night["purchases"].query("amount > 0 and merchant_id == @shop.merchant_id")
+    sales = sales.query("merchant_id == @shop.merchant_id")
     regulars = sales[sales["date"].astype(str) >= "2025-12-01"]["customer_id"]
     people = night["customers"][night["customers"]["customer_id"].isin(regulars)]
     edges = night["merchant_edges"].query("src == @shop.merchant_id or dst == @shop.merchant_id")
@@ -96,18 +101,22 @@ def test_merchant_and_customer_features(night):
     assert shop[list(expected)].to_dict() == pytest.approx(expected, abs=1e-6)
 
 
-def test_proximity(night):
+def test_proximity_is_to_the_nearest_outlet(night):
+    shops = night["merchants"].merge(night["merchant_identities"][["merchant_id", "brand_id"]])
+    shops = pd.concat([shops, shops.assign(merchant_id=shops["brand_id"])])
     rows = night["customer_salience"].merge(night["customers"], on="customer_id")
-    rows = rows.merge(night["merchants"], on="merchant_id", suffixes=("", "_shop"))
+    rows = rows.merge(shops, on="merchant_id", suffixes=("", "_shop"))
     rows = rows.dropna(subset=["latitude", "latitude_shop"]).query("not online")
-    km = distance_km(
+    rows["km"] = distance_km(
         *(rows[c] for c in ("latitude", "longitude", "latitude_shop", "longitude_shop"))
     )
-    assert len(rows) and np.allclose(rows["proximity"], np.exp(-km / 10), rtol=0, atol=1e-9)
+    nearest = rows.groupby(["customer_id", "campaign_id"])[["proximity", "km"]].min()
+    assert len(rows) > len(nearest) > 0
+    assert np.allclose(nearest["proximity"], np.exp(-nearest["km"] / 10), rtol=0, atol=1e-9)
 
 
 def test_offers_keep_every_rule(night):
-    offers = night["offers"].merge(night["campaigns"], on=["campaign_id", "merchant_id"])
+    offers = night["offers"].merge(night["campaign_versions"], on=["campaign_id", "merchant_id"])
     assert len(offers) == len(night["offers"]) > 0
     assert not offers.duplicated(["customer_id", "merchant_id"]).any()
     assert (offers["rank"] == offers.groupby("customer_id").cumcount() + 1).all()
@@ -164,17 +173,17 @@ def test_the_login_draw_is_the_nightly_draw(night):
         assert [row["campaign_id"] for row in drawn] == list(offered)
 
 
-def test_recommendations_are_new_trading_and_for_everyone_who_consents(night):
+def test_recommendations_are_new_trading_and_for_everyone_who_consents(night, sales):
     rows, customers = night["recommendations"], night["customers"]
     assert set(rows["customer_id"]) == set(
         customers[customers["marketing_consent"].eq(True)]["customer_id"]
     )
-    assert rows.merge(
-        night["purchases"].query("amount > 0"), on=["customer_id", "merchant_id"]
-    ).empty
+    used = sales.merge(night["merchant_identities"][["merchant_id", "brand_id"]])
+    assert rows.merge(used, on=["customer_id", "brand_id"]).empty
+    assert not rows.duplicated(["customer_id", "brand_id"]).any()
     shops = night["merchants"].set_index("merchant_id").loc[rows["merchant_id"].unique()]
     assert not shops["mcc"].isin(mcc.expand(mcc.SENSITIVE)).any()
-    last_sale = night["purchases"].groupby("merchant_id")["date"].max()[shops.index]
+    last_sale = sales.groupby("merchant_id")["date"].max()[shops.index]
     assert (pd.to_datetime(last_sale) > "2026-03-01").all()
 
 
@@ -275,7 +284,9 @@ def test_no_consent_and_sensitive_purchases_influence_nothing(bank, landed, nigh
         refused = ~rows["customer_id"].isin(consenting)
         assert sensitive.any() and refused.any()
         private = rows[sensitive | refused].assign(amount=Decimal("777.00"))
-        private.loc[refused, "merchant_id"] = night["campaigns"]["merchant_id"][0]
+        seller = ["merchant_id", "merchant_name"]
+        advertised = rows[rows["merchant_id"] == night["campaigns"]["merchant_id"][0]]
+        private.loc[refused, seller] = advertised[seller].iloc[0].tolist()
         again = private.assign(transaction_id=private["transaction_id"] + "b")
         return pd.concat([rows[~(sensitive | refused)], private, again])
 

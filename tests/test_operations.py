@@ -176,7 +176,7 @@ def test_a_killed_run_leaves_the_last_night_whole(friday, saturday, tmp_path, mo
 def test_killed_at_each_job(friday, tmp_path, monkeypatch):
     bank, undisturbed = friday.copy(tmp_path / "killed"), friday.copy(tmp_path / "undisturbed")
     undisturbed(SUNDAY)
-    in_order = sorted(JOBS, key=lambda job: not job.final)  # the books are kept first
+    in_order = [JOBS[0], *sorted(JOBS[1:], key=lambda job: not job.final)]  # then the books
     last_tables = [
         [t for t in job.writes if t is not tables.MODEL_METRICS][-1].name for job in in_order
     ]
@@ -184,7 +184,8 @@ def test_killed_at_each_job(friday, tmp_path, monkeypatch):
         kill_while_writing(bank, table, SUNDAY, monkeypatch)
         assert_same(bank.night(), friday.night())
     bank(SUNDAY)
-    assert_same(bank.night(), undisturbed.night())
+    expected = undisturbed.night()
+    assert_same(bank.night(), expected, expected.keys() - {"delivery_log"})  # it has clock times
     assert_same(bank.results(), undisturbed.results())
 
 

@@ -46,7 +46,11 @@ def toronto(tmp_path_factory):
     }
     project.write("campaigns.csv", pd.DataFrame(campaigns))
     project(f"run --date {NIGHT}")
-    project.purchases = project.read("purchases")
+    project.typed, project.identities = (
+        project.read("purchases"),
+        project.read("merchant_identities", NIGHT),
+    )
+    project.purchases = oracles.at_outlets(project.typed, project.identities)
     return project
 
 
@@ -56,13 +60,16 @@ def period(toronto):
 
 
 def marketable(toronto, first, last):
-    rows = oracles.between(toronto.purchases, first, last)
+    rows = oracles.between(
+        toronto.purchases.assign(typed=toronto.typed["merchant_id"]), first, last
+    )
     rows = rows.assign(sensitive=rows["mcc"].isin(mcc.expand(mcc.SENSITIVE)))
-    codes = rows.groupby(["merchant_id", "mcc", "sensitive"], as_index=False).size()
-    usual = codes.sort_values(["size", "sensitive"]).groupby("merchant_id")["sensitive"].last()
-    return rows[
-        (rows["amount"] > 0) & ~rows["sensitive"] & ~rows["merchant_id"].map(usual).eq(True)
-    ]
+    allowed = (rows["amount"] > 0) & ~rows["sensitive"]
+    for seller in ("typed", "merchant_id"):
+        codes = rows.groupby([seller, "mcc", "sensitive"], as_index=False).size()
+        usual = codes.sort_values(["size", "sensitive"]).groupby(seller)["sensitive"].last()
+        allowed &= ~rows[seller].map(usual).eq(True)
+    return rows[allowed]
 
 
 def test_every_row_and_cent_arrives(toronto):
@@ -98,9 +105,16 @@ def test_features(toronto, period):
 
 
 def test_labels(toronto, period):
-    before = oracles.eligible(oracles.between(toronto.purchases, "2018-07-01", "2018-12-31"), 2)
+    then = oracles.at_outlets(toronto.typed, toronto.read("merchant_identities", "2018-12-31"))
+    before = oracles.eligible(oracles.between(then, "2018-07-01", "2018-12-31"), 2)
+    now, measures = (
+        toronto.identities.set_index("merchant_id")["outlet_id"],
+        ["revenue", "purchases", "customers"],
+    )
+    before[measures] = before[measures].groupby(now).transform("sum")
+    after = oracles.trade(period).reindex(now[before.index]).set_axis(before.index)
     found = toronto.read("merchant_labels", NIGHT).set_index("merchant_id")
-    assert found["label"].to_dict() == oracles.labels(before, oracles.trade(period)).to_dict()
+    assert found["label"].to_dict() == oracles.labels(before, after).to_dict()
     assert (found["purchases_change"] == -1).any()
 
 
@@ -108,7 +122,10 @@ def test_labels(toronto, period):
 def test_salience(toronto, campaign):
     sales = marketable(toronto, "2018-07-01", NIGHT)
     found = toronto.read("customer_salience").query("campaign_id == @campaign")
-    found, merchant = found.set_index("customer_id"), found["merchant_id"].iloc[0]
+    found, merchant = (
+        found.set_index("customer_id"),
+        oracles.at_outlets(found, toronto.identities)["merchant_id"].iloc[0],
+    )
     expected = oracles.factors(sales, merchant).reindex(sorted(set(sales["customer_id"])))
     audience = {"all": slice(None), "new": expected["share"] == 0, "keep": expected["share"] >= 0.6}
     expected = expected[audience[campaign]].drop(columns="share")
@@ -153,7 +170,9 @@ def test_likelihood_beats_its_baseline_and_is_calibrated_at_90_days(toronto):
     assert rmse(truth, rows["likelihood"]) < 0.97 * rmse(truth, rows["month"])
 
     long = toronto.read("customer_salience").query("campaign_id == 'long'").dropna(subset="fitness")
-    long = long.assign(category=long["merchant_id"].map(category))
+    long = long.assign(
+        category=oracles.at_outlets(long, toronto.identities)["merchant_id"].map(category)
+    )
     assert (
         calibration_error(bought(long, "2019-07-01", "2019-09-28"), long["likelihood"].to_numpy())
         < 0.06

@@ -69,7 +69,7 @@ def test_generated_files_are_current():
 def test_jobs_are_listed_after_what_they_read():
     written = {contract.table for contract in SOURCES.values()}
     for job in JOBS:
-        assert all(read.table in written or read.table.record for read in job.reads.values())
+        assert all(r.table in written or r.table.record or r.own for r in job.reads.values())
         written |= set(job.writes)
 
 

@@ -77,6 +77,12 @@ def parser() -> argparse.ArgumentParser:
     sub.add_argument("--every-version", action="store_true", help="even if it has had many days")
     command("status", "look", "Show what is published, what failed, and how old the models are.")
 
+    sub = command(
+        "brands", "look", "Show a brand's descriptors and near misses, or the top brands."
+    )
+    sub.add_argument("text", nargs="?", metavar="TEXT", help="its name, as you would type it")
+    dated(sub)
+
     sub = command("evaluate", "analyse", "Show a paper's comparison tables, on your data.")
     sub.add_argument("model", choices=MODELS)
     dated(sub)

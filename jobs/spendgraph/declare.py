@@ -1,7 +1,7 @@
 """The vocabulary of the two declarations, tables.py and pipeline.py."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import date
 from functools import partial
 from inspect import signature
@@ -85,6 +85,10 @@ class Table:
         """The newest snapshot up to the job's date: how scoring finds its model."""
         return Read(self, self.to_date().spans, newest=True)
 
+    def as_it_was(self) -> "Read":
+        """For the job that writes it: its newest snapshot, which it continues but doesn't need."""
+        return Read(self, self.to_date().spans, newest=True, own=True)
+
 
 @dataclass(frozen=True)
 class Read:
@@ -93,6 +97,7 @@ class Read:
     table: Table
     spans: Callable[[date], list[Span]]
     newest: bool = False
+    own: bool = False
 
 
 class Progress(NamedTuple):
@@ -115,7 +120,8 @@ class Job:
     """A pure function, called with `reads` by keyword. It returns a frame for each of `writes`.
 
     A function that takes `as_of` is called once for each date. One that doesn't builds many
-    dates in one pass: each row of its dated inputs carries the `as_of` that may see it.
+    dates in one pass: each row of its dated inputs carries the `as_of` that may see it. One that
+    takes `dates` gets its inputs as they are stored, and the Progress of each date.
     Each frame is read twice, to check it and to write it, so the function caches what is costly.
     """
 
@@ -132,10 +138,13 @@ class Job:
     """The model that the job trains. If training fails, the night goes on with the last one."""
     optional: bool = False
     """No offer depends on it. If it fails, the night goes on, as for training."""
-    dated: bool = field(init=False)
 
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "dated", "as_of" in signature(self.function).parameters)
+    def takes(self, parameter: str) -> bool:
+        return parameter in signature(self.function).parameters
+
+    @property
+    def dated(self) -> bool:
+        return self.takes("as_of")
 
     @property
     def record(self) -> bool:

@@ -1,6 +1,6 @@
 """Every job on one page: what it reads, what it writes, and how often.
 
-They are listed in running order, but the books (rewards, then statements) are kept before the rest.
+They are listed in running order, but the books (rewards, then statements) follow the identities.
 """
 
 from functools import partial
@@ -13,7 +13,7 @@ from spendgraph.customers import likelihood, profiles
 from spendgraph.declare import Job
 from spendgraph.kernels.habits import HISTORY_DAYS
 from spendgraph.kernels.pacing import Priors
-from spendgraph.merchants import features, labels, performance
+from spendgraph.merchants import features, identity, labels, performance
 from spendgraph.merchants.activity import PERIOD_MONTHS
 from spendgraph.recommend import weekly
 from spendgraph.rewards import entries, redemptions, statements
@@ -23,7 +23,8 @@ NIGHTLY, WEEKLY, MONTHLY = Cadence
 
 
 def jobs(s: Settings) -> list[Job]:
-    known = {"customers": t.CUSTOMERS.now(), "merchants": t.MERCHANTS.now()}
+    identities = {"identities": t.MERCHANT_IDENTITIES.now()}
+    known = {"customers": t.CUSTOMERS.now(), "merchants": t.MERCHANTS.now(), **identities}
     located = known | {"postal_codes": t.POSTAL_CODES.now()}
     last_year = {"purchases": t.PURCHASES.trailing(days=HISTORY_DAYS)}
     versions = {"versions": t.CAMPAIGN_VERSIONS.now()}
@@ -33,10 +34,24 @@ def jobs(s: Settings) -> list[Job]:
         "draws": t.CAMPAIGN_DRAWS.earlier(),
         "posted": t.REWARD_ENTRIES.to_date(),
         **versions,
+        **identities,
     }
     label_ages = range(0, 3 * s.performance.cutoffs, 3)
     snapshot_ages = [0, *(age + PERIOD_MONTHS for age in label_ages)]
     return [
+        Job(
+            "merchant_identities",
+            partial(identity.identities, settings=s.identity),
+            reads={
+                "purchases": t.PURCHASES.trailing(months=identity.REMEMBERED_MONTHS),
+                "merchants": t.MERCHANTS.now(),
+                "aliases": t.MERCHANT_ALIASES.now(),
+                "brands": t.BRANDS.now(),
+                "earlier": t.MERCHANT_IDENTITIES.as_it_was(),
+            },
+            writes=(t.MERCHANT_IDENTITIES,),
+            cadence=NIGHTLY,
+        ),
         Job(
             "merchant_features",
             partial(features.snapshots, settings=s.merchants, seed=s.seed),
@@ -57,6 +72,7 @@ def jobs(s: Settings) -> list[Job]:
             reads={
                 "before": t.MERCHANT_FEATURES.months_ago([PERIOD_MONTHS]),
                 "after": t.PURCHASES.trailing(months=PERIOD_MONTHS),
+                **identities,
             },
             writes=(t.MERCHANT_LABELS,),
             cadence=MONTHLY,
@@ -82,6 +98,7 @@ def jobs(s: Settings) -> list[Job]:
                 "outcomes": t.CREDIT_OUTCOMES.to_date(),
                 "indicators": t.CREDIT_INDICATORS.to_date(),
                 "features": t.MERCHANT_FEATURES.months_ago(range(decisions.HISTORY_MONTHS + 1)),
+                **identities,
             },
             writes=(t.MERCHANT_CREDIT, t.MODEL_METRICS),
             cadence=MONTHLY,
@@ -115,6 +132,7 @@ def jobs(s: Settings) -> list[Job]:
                 "merchants": t.MERCHANTS.now(),
                 **last_year,
                 **versions,
+                **identities,
             },
             writes=(t.MERCHANT_STATEMENTS, t.STATEMENT_LINES, t.CUSTOMER_STATEMENTS),
             cadence=MONTHLY,
@@ -204,6 +222,7 @@ def jobs(s: Settings) -> list[Job]:
                 "draws": t.CAMPAIGN_DRAWS.earlier(),
                 **versions,
                 "purchases": t.PURCHASES.to_date(),
+                **identities,
             },
             writes=(t.CAMPAIGN_LIFT,),
             cadence=NIGHTLY,

@@ -100,6 +100,10 @@ class FeedSettings(Section):
     min_expected_rows: Count = doc(500, "Feeds that are usually smaller are not checked")
 
 
+class IdentitySettings(Section):
+    match_names: bool = doc(True, "false: only your own brands and aliases group merchants")
+
+
 class MerchantSettings(Section):
     min_purchases_per_month: Amount = doc(10, "On average over the period, to be eligible")
     excluded_mccs: Codes = doc(mcc.NON_DISCRETIONARY, "Non-discretionary codes, never eligible")
@@ -228,6 +232,7 @@ class Settings(Section):
     spark: Annotated[dict[str, str], BeforeValidator(_dotted)] = doc({}, "Any Spark setting")
     sources: dict[str, Source]
     feed: FeedSettings = FeedSettings()
+    identity: IdentitySettings = IdentitySettings()
     merchants: MerchantSettings = MerchantSettings()
     performance: PerformanceSettings = PerformanceSettings()
     sharing: SharingSettings = SharingSettings()

@@ -4,6 +4,7 @@ from functools import partial
 
 from spendgraph.cadence import Cadence
 from spendgraph.declare import Column, Table
+from spendgraph.kernels.identity.columns import COLUMNS
 
 NIGHTLY, WEEKLY, MONTHLY = Cadence
 
@@ -22,6 +23,9 @@ TOKEN_PREFIX = "erased-"
 
 CUSTOMER = {"customer_id": text("The customer")}
 MERCHANT = {"merchant_id": text("The merchant")}
+OUTLET = {"merchant_id": text("The outlet, by one of its own ids")}
+ADVERTISER = {"merchant_id": text("The advertiser: a brand's id, or an outlet's")}
+BRAND = {"brand_id": text("Its brand"), "brand": text("That brand's name")}
 CAMPAIGN = {"campaign_id": text("The campaign")}
 VERSION = {"version": count("Of the campaign's terms, from 1")}
 CATEGORY = {"category": text("The source's own category, else the group of the MCC")}
@@ -155,9 +159,20 @@ MERCHANTS = Table(
         "postal_code": text("Locates a merchant that has no coordinates"),
         **POINT,
         "online": flag("Has no place to visit"),
+        "brand": text("The bank's own word for its brand, which no inference overrules"),
     },
     key=("merchant_id",),
 )
+MERCHANT_ALIASES = Table(
+    "merchant_aliases",
+    "One row per correction of a brand. It overrules all else.",
+    {
+        "merchant_id": text("An id, or the start of ids and then *"),
+        "brand": text("Their brand"),
+    },
+    key=("merchant_id",),
+)
+BRANDS = Table("brands", "One row per known brand.", {"name": text("Its name")}, key=("name",))
 DISTRICTS = Table(
     "districts",
     "One row per district.",
@@ -180,7 +195,7 @@ CAMPAIGNS = Table(
     "One row per campaign ever accepted. One that leaves the source stays, as withdrawn.",
     {
         **CAMPAIGN,
-        **MERCHANT,
+        "merchant_id": text("The one outlet that it is for; null for a brand"),
         "start_date": day("First day of the offer"),
         "end_date": day("Last day of the offer"),
         "discount_type": text("percent or amount"),
@@ -205,6 +220,7 @@ CAMPAIGNS = Table(
         "link": text("Address of the offer"),
         "extras": Column("map<string,string>", "Other languages: title_fr, description_fr, ..."),
         "changed_by": text("Who last edited the row, as the sheet says"),
+        "brand": text("The brand that it is for, as typed"),
     },
     key=("campaign_id",),
 )
@@ -219,6 +235,7 @@ CAMPAIGN_VERSIONS = Table(
         "binds_from": day("It binds acceptances from this day, until a later version does"),
         "began": day("For an id that is reused, the day after its old end; else 1970-01-01"),
         **CAMPAIGNS.columns,
+        **ADVERTISER,
         "holdout": number("Share of the audience held out"),
         "holdout_seed": count("The seed that chose them"),
     },
@@ -228,6 +245,14 @@ CAMPAIGN_VERSIONS = Table(
 
 # Merchants.
 
+MERCHANT_IDENTITIES = Table(
+    "merchant_identities",
+    "One row per merchant id of the source, or with a purchase in the last 25 months.",
+    {name: Column(*column) for name, column in COLUMNS.items()},
+    NIGHTLY,
+    key=("merchant_id",),
+    rules=(*shares("confidence"), "outlet_id IS NOT NULL", "brand_id IS NOT NULL"),
+)
 MERCHANT_EDGES = Table(
     "merchant_edges",
     "One row per pair of eligible merchants with a customer in common in the last 6 months.",
@@ -307,7 +332,7 @@ MERCHANT_FEATURES = Table(
     "merchant_features",
     "One row per eligible merchant, over the last 6 calendar months.",
     {
-        **MERCHANT,
+        **OUTLET,
         **TRADE,
         "district": text("Where it trades"),
         "peers": text("The group that its growth is judged against"),
@@ -327,7 +352,7 @@ MERCHANT_LABELS = Table(
     "merchant_labels",
     "One row per merchant that was eligible 6 months before as_of. Growth, not credit risk.",
     {
-        **MERCHANT,
+        **OUTLET,
         "label": text("poor, medium or well: none, some or all changes at its peers' median"),
         "revenue_change": number("Relative to the period before; -1 if it vanished"),
         "purchases_change": number("The same for purchases"),
@@ -341,7 +366,7 @@ MERCHANT_PERFORMANCE = Table(
     "merchant_performance",
     "One row per eligible merchant: its label 6 months from now. Growth, not credit risk.",
     {
-        **MERCHANT,
+        **OUTLET,
         **{f"p_{label}": number(f"Chance of {label}") for label in ("poor", "medium", "well")},
         "predicted": text("The likeliest label"),
         **MODEL,
@@ -354,7 +379,7 @@ MERCHANT_CREDIT = Table(
     "merchant_credit",
     "One row per merchant with features or indicators.",
     {
-        **MERCHANT,
+        **OUTLET,
         "default_probability": number("Calibrated"),
         "grade": text("A is safest"),
         "reasons": Column("array<string>", "Up to four things that raise its risk, worst first"),
@@ -369,9 +394,9 @@ MERCHANT_CREDIT = Table(
 
 MERCHANT_CATALOGUE = Table(
     "merchant_catalogue",
-    "One row per merchant that marketing may know of.",
+    "One row per outlet that marketing may know of.",
     {
-        **MERCHANT,
+        **OUTLET,
         **CATEGORY,
         "district": text("Where it trades"),
         **POINT,
@@ -379,6 +404,7 @@ MERCHANT_CATALOGUE = Table(
         "purchases": count("In the last 365 days"),
         "first_purchase": day("Within those days"),
         "last_purchase": day("Within those days"),
+        **BRAND,
     },
     NIGHTLY,
     key=("merchant_id",),
@@ -435,14 +461,15 @@ PURCHASE_LIKELIHOOD = Table(
 )
 RECOMMENDATIONS = Table(
     "recommendations",
-    "The best merchants that each consenting customer has not used in the last 365 days.",
+    "The best brands that each consenting customer has not used in the last 365 days.",
     {
         **CUSTOMER,
         "rank": count("From 1"),
-        **MERCHANT,
+        "merchant_id": text("The brand's best outlet for this customer"),
         "score": number("Comparable within one customer and model"),
         "model": text("The model that served"),
-        "because": text("The customer's own merchant that best explains it"),
+        "because": text("The customer's own outlet that best explains it"),
+        **BRAND,
     },
     WEEKLY,
     key=("customer_id", "rank"),
@@ -461,7 +488,7 @@ CAMPAIGN_SALIENCE = Table(
     "One row per campaign, until 90 days after its end: its pace, funnel and budget.",
     {
         **CAMPAIGN,
-        **MERCHANT,
+        **ADVERTISER,
         "status": text("active, capped, paused, withdrawn, scheduled, ended or unknown_merchant"),
         "time_ratio": number("Share of its days gone; null outside its dates"),
         "accomplishment_ratio": number("redemptions / redemptions_target"),
@@ -495,7 +522,7 @@ CUSTOMER_SALIENCE = Table(
     {
         **CUSTOMER,
         **CAMPAIGN,
-        **MERCHANT,
+        **ADVERTISER,
         **SCORES,
         "held_out": flag("In the campaign's control group"),
         "servable": flag("False for holdouts and spent quotas"),
@@ -509,7 +536,7 @@ CUSTOMER_SALIENCE = Table(
 OFFERS = Table(
     "offers",
     "The offers to show each customer on the day after as_of.",
-    {**CUSTOMER, "rank": count("From 1"), **CAMPAIGN, **MERCHANT, **SCORES, **VERSION},
+    {**CUSTOMER, "rank": count("From 1"), **CAMPAIGN, **ADVERTISER, **SCORES, **VERSION},
     NIGHTLY,
     key=("customer_id", "rank"),
     record=True,
@@ -580,7 +607,7 @@ REDEMPTIONS = Table(
     {
         **CUSTOMER,
         **CAMPAIGN,
-        **MERCHANT,
+        **ADVERTISER,
         "accepted_on": day("When the offer was accepted"),
         "date": day("When the purchase was made"),
         "amount": money("The purchase"),
@@ -612,7 +639,7 @@ MERCHANT_STATEMENTS = Table(
     "merchant_statements",
     "What each merchant is charged for the month.",
     {
-        **MERCHANT,
+        **ADVERTISER,
         "discounts": money("Rewards on this month's purchases"),
         "fees": money("Subscription, impression and redemption fees"),
         "corrections": money("Adjustments, and changes to earlier months' rewards"),
@@ -630,7 +657,7 @@ STATEMENT_LINES = Table(
     "statement_lines",
     "One row per campaign and item of each merchant's statement. They add up to its total.",
     {
-        **MERCHANT,
+        **ADVERTISER,
         "campaign_id": text("Null for a subscription"),
         "item": text("rewards, corrections, adjustments, impression, redemption or subscription"),
         "quantity": count("Entries, impressions, redemptions or months"),
@@ -768,5 +795,6 @@ SOURCES = {
         table.name: table
         for table in (CAMPAIGNS, OFFER_EVENTS, CREDIT_OUTCOMES, CREDIT_INDICATORS, ADJUSTMENTS)
     },
+    **{table.name: table for table in (MERCHANT_ALIASES, BRANDS)},
 }
 """The table that each source fills."""

@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 
 from spendgraph.campaigns.login import draw_offers
-from spendgraph.kernels import gram, habits
+from spendgraph.kernels import gram, habits, salience
 from spendgraph.kernels.draw import draw
+from spendgraph.kernels.geo import distance_km, unit_vectors
 from spendgraph.kernels.groups import median_by
 from spendgraph.kernels.hashing import hash_ids, uniform
 from spendgraph.kernels.tiers import tier_floors
@@ -129,3 +130,13 @@ def test_a_holdout_is_recorded_only_where_it_would_have_been_shown():
     merchant, everyone = np.array([0, 1, 2, 0, 3]), np.ones(5, bool)
     rank = draw(np.zeros(5, np.int32), merchant, np.array([1.0, 3, 4, 2, 5]), everyone, held_out, 2)
     assert list(rank) == [1, 2, 2, 0, 0]
+
+
+@pytest.mark.parametrize("outlets", [1, 2, 8, 9, 300])
+def test_the_nearest_outlet_is_the_nearest_of_all(outlets):
+    rng = np.random.default_rng(outlets)
+    homes, shops = (rng.uniform([-60, -180], [70, 180], (n, 2)) for n in (200, outlets + 1))
+    shops[1:] = shops[1:][np.argsort(shops[1:, 0])]  # the first is another campaign's
+    people, places = unit_vectors(*homes.T), unit_vectors(*shops.T)
+    found = [salience._distance_km(people, person, places, 1, outlets + 1) for person in range(200)]
+    assert found == pytest.approx([distance_km(*home, *shops[1:].T).min() for home in homes])

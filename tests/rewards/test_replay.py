@@ -4,6 +4,7 @@ import random
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -11,6 +12,7 @@ from hypothesis import strategies as st
 from oracles import reward_total
 from spendgraph import tables
 from spendgraph.cadence import LONG_AGO
+from spendgraph.merchants.advertisers import COLUMNS, Advertisers
 from spendgraph.rewards.replay import Books, Rules, acceptances, standing
 from spendgraph.rewards.versions import Versions, new_versions
 
@@ -195,3 +197,35 @@ def test_rows_that_come_and_go_in_any_order_leave_sound_books(pairs, uses, seed)
         paid = [entry["reward"] for entry in standing(posted) if entry["reward"]]
         assert len(paid) <= uses and sum(paid) == sum(entry["amount"] for entry in posted)
     assert len({entry["entry_id"] for entry in posted}) == len(posted)
+
+
+def grouped(*new_days, confidence=0.9, former=()):
+    """Rules under which m and n are two outlets of one brand."""
+    rows = [("m", "m", "brand:b", 1, former), ("n", "n", "brand:b", confidence, former)]
+    named = Advertisers(["m", "brand:b", "brand:old"], pd.DataFrame(rows, columns=COLUMNS))
+    return RULES._replace(advertisers=named, new_days={on(day) for day in new_days})
+
+
+@pytest.mark.parametrize(
+    ("advertiser", "rules", "paid"),
+    [
+        ("brand:b", grouped(), 5),
+        ("m", grouped(), 0),
+        ("brand:b", grouped(confidence=0.6), 0),
+        ("brand:old", grouped(former=["brand:old"]), 5),
+        ("brand:old", grouped(), 0),
+    ],
+)
+def test_money_follows_confident_matches_of_what_the_campaign_names(advertiser, rules, paid):
+    owed = books([purchase(12, 50, merchant_id="n")], rules=rules, merchant_id=advertiser)
+    assert sum(entry["amount"] for entry in owed.new_entries(on(12))) == paid
+
+
+def test_a_new_refund_counts_at_any_outlet_but_a_regrouping_reverses_nothing():
+    rows = [purchase(12, 50), purchase(14, -20, merchant_id="n")]
+    posted = books(rows).new_entries(on(14))
+    assert [entry["amount"] for entry in posted] == [5]
+    assert not books(rows, posted, rules=grouped(15)).new_entries(on(15))
+    posted += books(rows, posted, rules=grouped(14)).new_entries(on(14))
+    assert [entry["amount"] for entry in posted] == [5, -2]
+    assert not books(rows, posted, rules=grouped(15)).new_entries(on(15))

@@ -170,7 +170,10 @@ def test_a_merchant_that_is_usually_sensitive_is_so_in_every_row(spark):
     sales = local_frame(
         spark, rows, "customer_id string, merchant_id string, mcc string, category string"
     )
-    nobody = (no_rows(spark, table) for table in (tables.CUSTOMERS, tables.MERCHANTS))
+    nobody = (
+        no_rows(spark, table)
+        for table in (tables.CUSTOMERS, tables.MERCHANTS, tables.MERCHANT_IDENTITIES)
+    )
     seen = marketable(
         sales.withColumn("amount", F.lit(1)), *nobody, MarketingSettings(consent="assume")
     )

@@ -78,13 +78,15 @@ class Targeting:
         )
         weights[[_wins_new(row) for _, row in rows.iterrows()], 2:4] = 0
         days_left = [max(1, (end - as_of).days) for end in rows["end_date"]]
+        places = [own if np.ndim(own) else np.empty((0, 3)) for own in rows["places"]]
         unchanged = np.full(len(KNOTS), -1.0)
         return Campaigns(
             category=pd.Index(self.categories).get_indexer(
                 rows["category"]
             ),  # -1 is a blank column
             merchant=pd.Index(self.merchants).get_indexer(rows["merchant_id"]),
-            place=unit_vectors(numbers("latitude"), numbers("longitude")),
+            places=np.vstack([own[np.argsort(own[:, 2])] for own in places]),
+            first_place=np.cumsum([0, *map(len, places)]),
             online=online,
             top_purchases=numbers("top_purchases"),
             top_spend=numbers("top_spend"),

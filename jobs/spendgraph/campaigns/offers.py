@@ -9,6 +9,7 @@ from spendgraph import tables
 from spendgraph.campaigns.salience import reported, this_use
 from spendgraph.frames import local_frame
 from spendgraph.kernels.lift import measure_lift
+from spendgraph.merchants.outlets import advertisers, at_advertisers
 from spendgraph.rewards.entries import since
 
 PAIR = ["campaign_id", "customer_id"]
@@ -36,15 +37,23 @@ def _draws_of(draws: DataFrame, campaigns: list[Row]) -> DataFrame:
     )
 
 
-def lift(draws: DataFrame, versions: DataFrame, purchases: DataFrame, *, as_of: date) -> DataFrame:
+def lift(
+    draws: DataFrame,
+    versions: DataFrame,
+    purchases: DataFrame,
+    identities: DataFrame,
+    *,
+    as_of: date,
+) -> DataFrame:
     """campaign_lift. Both groups count from their first draw, and differ only in being shown."""
     listed = reported(versions, as_of).select(
         "campaign_id", "merchant_id", "start_date", "end_date", "began"
     )
     terms = listed.collect()
     began = min((row.start_date for row in terms), default=as_of)
+    named = advertisers((row.merchant_id for row in terms), identities)
     sales = (
-        purchases.where((F.col("amount") > 0) & since(began))
+        at_advertisers(purchases.where((F.col("amount") > 0) & since(began)), named)
         .join(F.broadcast(listed), "merchant_id", how="inner")
         .where(F.col("date").between(F.col("start_date"), F.col("end_date")))
     )

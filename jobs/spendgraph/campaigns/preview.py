@@ -21,9 +21,15 @@ def preview(
 ) -> Iterator[str]:
     """`inputs` are the salience job's."""
     sales = marketable(
-        inputs["purchases"], inputs["customers"], inputs["merchants"], settings.marketing
+        inputs["purchases"],
+        inputs["customers"],
+        inputs["merchants"],
+        inputs["identities"],
+        settings.marketing,
     )
-    listed, visits = salience.with_merchants(campaign, inputs["catalogue"], sales)
+    listed, visits = salience.with_merchants(
+        campaign, inputs["catalogue"], inputs["identities"], sales
+    )
     people = {name: inputs[name] for name in ("profiles", "segments", "likelihoods")}
     blocks = salience.customer_blocks(
         listed, **people, visits=visits, events=inputs["events"].limit(0)
@@ -33,7 +39,7 @@ def preview(
     ).iloc[0]
     if not row["is_known"]:
         raise UserError(
-            f"Its merchant_id, {row['merchant_id']}, has no purchases that marketing may see."
+            f"Its merchant, {row['merchant_id']}, has no purchases that marketing may see."
         )
 
     terms = progress.terms(row, as_of, settings.offers.holdout, settings.fees)

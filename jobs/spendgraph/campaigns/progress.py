@@ -19,7 +19,7 @@ _REASONS = {
     "paused": "paused: accepted offers are still honoured",
     "withdrawn": "missing from the source: accepted offers are still honoured",
     "scheduled": "not started",
-    "unknown_merchant": "its merchant_id has no purchases that marketing may see",
+    "unknown_merchant": "its merchant has no purchases that marketing may see",
 }
 
 

@@ -20,6 +20,7 @@ from spendgraph.customers.model import LikelihoodModel
 from spendgraph.customers.profiles import newest_model
 from spendgraph.frames import Blocks, cents, local_frame, no_rows, to_pandas
 from spendgraph.kernels.pacing import Priors
+from spendgraph.merchants.outlets import advertisers, at_advertisers
 from spendgraph.rewards.entries import since
 from spendgraph.settings import FeeSettings, MarketingSettings, OfferSettings
 
@@ -39,6 +40,7 @@ def salience(
     purchases: DataFrame,
     customers: DataFrame,
     merchants: DataFrame,
+    identities: DataFrame,
     events: DataFrame,
     offer_counts: DataFrame,
     redemptions: DataFrame,
@@ -53,9 +55,9 @@ def salience(
 ) -> tuple[DataFrame, DataFrame]:
     """customer_salience and campaign_salience. Customers x campaigns exists only block by block."""
     spark = versions.sparkSession
-    sales = marketable(purchases, customers, merchants, marketing)
+    sales = marketable(purchases, customers, merchants, identities, marketing)
     listed, visits = with_merchants(
-        reported(versions, as_of, min(refund_days, REPORTED_DAYS)), catalogue, sales
+        reported(versions, as_of, min(refund_days, REPORTED_DAYS)), catalogue, identities, sales
     )
     if listed.empty:
         return no_rows(spark, tables.CUSTOMER_SALIENCE), no_rows(spark, tables.CAMPAIGN_SALIENCE)
@@ -112,17 +114,15 @@ def this_use(began: dict[str, date], day: Column) -> Column:
 
 
 def with_merchants(
-    campaigns: DataFrame, catalogue: DataFrame, sales: DataFrame
+    campaigns: DataFrame, catalogue: DataFrame, identities: DataFrame, sales: DataFrame
 ) -> tuple[pd.DataFrame, DataFrame]:
-    """The campaigns with their merchants' facts; and each customer's business with them."""
-    shops = catalogue.select(
-        "merchant_id", "category", "latitude", "longitude", "online", F.lit(True).alias("is_known")
-    )
-    listed = to_pandas(
-        campaigns.drop("extras").join(shops, "merchant_id", how="left"), dates_as_objects=True
-    )
-    theirs = sales.where(F.col("merchant_id").isin(list(listed["merchant_id"])))
-    theirs = theirs.select("customer_id", "merchant_id", cents()).cache()
+    """The campaigns with their advertisers' facts; and each customer's business with them."""
+    listed = to_pandas(campaigns.drop("extras"), dates_as_objects=True)
+    named = advertisers(listed["merchant_id"], identities)
+    outlets = local_frame(sales.sparkSession, zip(named.all_outlets()), "merchant_id string")
+    shops = named.facts(to_pandas(catalogue.join(F.broadcast(outlets), "merchant_id", how="semi")))
+    listed = listed.merge(shops.assign(is_known=True), on="merchant_id", how="left")
+    theirs = at_advertisers(sales, named).select("customer_id", "merchant_id", cents()).cache()
     visits = theirs.groupBy("customer_id", "merchant_id").agg(
         F.count("*").alias("purchases"), (F.sum("cents") / 100).alias("spend")
     )

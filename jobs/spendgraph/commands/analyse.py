@@ -13,10 +13,11 @@ from pyspark.sql import functions as F
 from spendgraph import pipeline, tables
 from spendgraph.campaigns.preview import preview as describe_campaign
 from spendgraph.commands import night as nights
+from spendgraph.commands.terms import name_advertisers
 from spendgraph.credit import decisions
 from spendgraph.credit import evaluation as credit
 from spendgraph.customers import evaluation as likelihood
-from spendgraph.customers.consent import marketable
+from spendgraph.customers.consent import marketable_outlets
 from spendgraph.customers.likelihood import examples
 from spendgraph.declare import Read
 from spendgraph.errors import UserError, writing_to
@@ -24,10 +25,12 @@ from spendgraph.frames import spread
 from spendgraph.ingest.erased import read_key
 from spendgraph.ingest.stage import read_sheet
 from spendgraph.merchants import study
+from spendgraph.merchants.outlets import at_outlets
 from spendgraph.merchants.sharing import export_key
 from spendgraph.recommend import evaluation as recommender
 from spendgraph.recommend import weekly
 from spendgraph.recommend.als import als_factors
+from spendgraph.rewards.entries import load
 from spendgraph.runtime.runner import Runner
 from spendgraph.runtime.warehouse import open_warehouse
 from spendgraph.settings import Settings
@@ -49,7 +52,11 @@ def _inputs(
 
 
 def evaluate(settings: Settings, model: str, night: date | None, out: Path | None) -> None:
-    more = {"purchases": tables.PURCHASES.trailing(months=12)} if model == "performance" else {}
+    trade = {
+        "purchases": tables.PURCHASES.trailing(months=12),
+        "identities": tables.MERCHANT_IDENTITIES.now(),
+    }
+    more = trade if model == "performance" else {}
     (trainer,) = (job for job in pipeline.jobs(settings) if job.model == model)
     inputs, as_of = _inputs(settings, trainer.name, night, **more)
     print(f"Comparing {model} models as of {as_of}. This can take some minutes.")
@@ -73,15 +80,16 @@ def _compare(
 ) -> tuple[dict[str, pd.DataFrame], dict[str, Any]]:
     spark = next(iter(inputs.values())).sparkSession
     if model == "performance":
-        inputs["purchases"] = inputs["purchases"].withColumn("as_of", F.lit(as_of))
+        purchases = at_outlets(inputs["purchases"], inputs.pop("identities"))
+        inputs["purchases"] = purchases.withColumn("as_of", F.lit(as_of))
         return study.study(**inputs, settings=s)
     if model == "credit":
         matured = decisions.for_training(decisions.evidence(**inputs, as_of=as_of)[0])
         return credit.compare(*matured, s.credit, s.seed, partial(spread, spark)), {}
     if model == "likelihood":
-        sales = marketable(**inputs, settings=s.marketing)
+        sales, outlets = marketable_outlets(**inputs, settings=s.marketing)
         options = s.likelihood.model_copy(update={"demographics": "customers" in s.sources})
-        rows, _ = examples(sales, inputs["customers"], inputs["merchants"], as_of, options, s.seed)
+        rows, _ = examples(sales, inputs["customers"], outlets, as_of, options, s.seed)
         return likelihood.compare(spark, rows, options, s.seed), {}
     seen = weekly.marketing_view(**inputs, marketing=s.marketing)
     sample = weekly.training_sample(*seen, as_of, s.recommend.max_training_customers, s.seed)
@@ -125,6 +133,10 @@ def preview(settings: Settings, campaign: str) -> None:
             f"No good campaign has the id {campaign}. To see why, run: spendgraph check"
         )
     inputs = runner.inputs(job.reads, [night], tag=False)
+    (terms,), faults = name_advertisers(chosen, load(inputs["versions"]), inputs["identities"])
+    if faults:
+        raise UserError(faults[campaign])
+    chosen = chosen.withColumn("merchant_id", F.lit(terms["merchant_id"]))
     print(*describe_campaign(chosen, inputs, night, settings), sep="\n")
 
 

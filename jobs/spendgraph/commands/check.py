@@ -3,19 +3,21 @@
 from collections import Counter
 from datetime import date
 
+from pyspark.sql import DataFrame
+
 from spendgraph import pipeline, tables
-from spendgraph.cadence import DAY, days_between
+from spendgraph.cadence import DAY, LONG_AGO, days_between
 from spendgraph.commands.terms import review
 from spendgraph.errors import UserError
 from spendgraph.ingest import validate
 from spendgraph.ingest.accounts import Staged
 from spendgraph.ingest.commit import as_it_stands
 from spendgraph.ingest.layout import UNKNOWN
-from spendgraph.ingest.stage import stage_all
+from spendgraph.ingest.stage import Ready, stage_all
 from spendgraph.ingest.summary import median_amount
 from spendgraph.runtime import jars
 from spendgraph.runtime.ledger import by_outcome
-from spendgraph.runtime.plan import Plan
+from spendgraph.runtime.runner import Runner
 from spendgraph.runtime.warehouse import open_warehouse
 from spendgraph.settings import Settings
 
@@ -47,23 +49,19 @@ def check(settings: Settings, night: date | None) -> None:
             ],
         )
 
+    runner = Runner(warehouse, pipeline.jobs(settings))
+    plan = runner.plan
     faults: list[str] = []
     if (sheet := ready.get("campaigns")) and sheet.rows is not None:
-        merchants = (
-            ready["merchants"].after(warehouse)
-            if "merchants" in ready
-            else warehouse.read(tables.MERCHANTS)
-        )
         campaigns = as_it_stands(warehouse, tables.CAMPAIGNS, sheet.rows)
         tonight = max(night or last or date.today(), ledger.last_run + DAY)
         _, notes, faults = review(
-            warehouse, tonight, campaigns, ready["transactions"].after(warehouse), merchants
+            warehouse, tonight, campaigns, *_merchants(runner, ready, tonight)
         )
         for line in (*notes, *faults):
             print(line)
         faults += sheet.staged.problems
 
-    plan = Plan(pipeline.jobs(settings), settings, ledger)
     print(f"Jobs: {', '.join(job.name for job in plan.jobs)}")
     for job, reason in plan.skipped.items():
         print(f"{job.name} is skipped. {reason}")
@@ -74,6 +72,23 @@ def check(settings: Settings, night: date | None) -> None:
     if faults:
         raise UserError(f"{faults[0]}\nMend the campaigns named above. The others can run.")
     print("All is in order.")
+
+
+def _merchants(
+    runner: Runner, ready: dict[str, Ready], night: date
+) -> tuple[DataFrame, DataFrame, DataFrame]:
+    """purchases, merchants and merchant_identities, as that night's run would leave them."""
+    warehouse, job = runner.warehouse, runner.plan.producers[tables.MERCHANT_IDENTITIES]
+    inputs, staged = runner.inputs(job.reads, [night], tag=False), ready["transactions"]
+    inputs["purchases"] = staged.after(warehouse)
+    progress, new = runner.plan.progress(job, night), {day for _, day in staged.staged.added}
+    for days in (progress.days, progress.changed):
+        days[tables.PURCHASES.name] |= new
+    for name, read in job.reads.items():
+        if (source := ready.get(read.table.name)) and source.rows is not None:
+            inputs[name] = as_it_stands(warehouse, read.table, source.rows)
+            progress.changed[read.table.name].add(LONG_AGO)
+    return inputs["purchases"], inputs["merchants"], job.function(**inputs, dates={night: progress})
 
 
 def _describe(source: Staged) -> None:

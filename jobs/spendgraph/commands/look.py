@@ -23,6 +23,12 @@ def explain(settings: Settings, customer: str, night: date | None) -> None:
     print(*explain(published, customer), *explain_rewards(published, customer), sep="\n")
 
 
+def brands(settings: Settings, text: str | None, night: date | None) -> None:
+    from spendgraph.report.brands import describe
+
+    print(*describe(Published(settings, night), text), sep="\n")
+
+
 def report(settings: Settings, night: date | None, out: Path) -> None:
     from spendgraph.report.page import render
 

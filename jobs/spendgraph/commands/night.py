@@ -18,6 +18,7 @@ from spendgraph.ingest.stage import stage_all
 from spendgraph.ingest.withdraw import stage_withdrawal
 from spendgraph.runtime import upkeep
 from spendgraph.runtime.ledger import by_outcome, fingerprint
+from spendgraph.runtime.plan import Dates, Plan
 from spendgraph.runtime.publish import publish
 from spendgraph.runtime.runner import Runner
 from spendgraph.runtime.warehouse import Warehouse
@@ -69,14 +70,22 @@ def run(
         wanted = {job: {job.cadence.as_of(night)} for job in chosen if job in plan.jobs}
         # A reissue that doesn't finish must leave the offers that were published.
         with warehouse.transaction(_REISSUED) if reissue else nullcontext():
-            if night > ledger.last_run or reissue:
-                record_versions(warehouse, night)
             if reissue:
                 _unseal_offers(runner, night)
-            _keep_books(runner, wanted, night, whole)
-            _build_for(
-                runner, {job: dates for job, dates in wanted.items() if not job.final}, night, named
-            )
+            keeps_books = whole or _needs_books(plan, wanted)
+            wanted = _without_records_that_stand(runner, wanted, night)
+            # Identities come first, since a campaign's brand and its rewards depend on them.
+            identity = plan.producers[tables.MERCHANT_IDENTITIES]
+            if keeps_books and tables.REWARD_ENTRIES in plan.producers:
+                wanted[identity] = {*wanted.get(identity, ()), *plan.posting_days(night)}
+            _build_for(runner, [identity], wanted, night, named)
+            if night > ledger.last_run or reissue:
+                record_versions(warehouse, night)
+            if keeps_books:
+                ledger.first_night = ledger.first_night or night
+                for job, as_of in plan.postings(night):
+                    runner.build(job, [as_of], tolerant=False)
+            _build_for(runner, plan.jobs, wanted, night, named)
             if whole:
                 publish(runner, [night], "reissue" if reissue else "run")
         if whole or "upkeep" in names:
@@ -92,30 +101,34 @@ def prepare(runner: Runner, job: Job, night: date) -> None:
         runner.build(other, missing, tolerant=True)
 
 
-def _keep_books(runner: Runner, wanted: dict[Job, set[date]], night: date, whole: bool) -> None:
-    """Post rewards and write statements, if any of these jobs is or reads the books."""
-    plan, ledger = runner.plan, runner.ledger
+def _needs_books(plan: Plan, wanted: Dates) -> bool:
+    """Whether any of these jobs is or reads the books."""
     needed = [job for job, dates in plan.inputs(wanted, models=False).items() if dates]
-    if whole or any(job.final or any(r.table.final for r in job.reads.values()) for job in needed):
-        ledger.first_night = ledger.first_night or night
-        for job, as_of in plan.postings(night):
-            runner.build(job, [as_of], tolerant=False)
+    return any(job.final or any(read.table.final for read in job.reads.values()) for job in needed)
 
 
-def _build_for(runner: Runner, wanted: dict[Job, set[date]], night: date, named: list[Job]) -> None:
-    """Build what is missing. Tonight's tables, and what they learn from, also follow new rows."""
-    plan = runner.plan
+def _without_records_that_stand(runner: Runner, wanted: Dates, night: date) -> Dates:
+    """Nor the books, which have their own order."""
+    wanted = {job: dates for job, dates in wanted.items() if not job.final}
     for job in [job for job in wanted if job.record]:
-        if not plan.may_record(job, as_of := job.cadence.as_of(night), night):
+        if not runner.plan.may_record(job, as_of := job.cadence.as_of(night), night):
             del wanted[job]
             if as_of == night:
                 advice = " --reissue redoes the newest night." * (tables.OFFERS in job.writes)
                 message = f"Records are written once, and never for a past night.{advice}"
                 log.info("%s %s is left as it is. %s", job.name, as_of, message)
                 runner.note(job.name, as_of, "skipped", message)
+    return wanted
+
+
+def _build_for(
+    runner: Runner, jobs: list[Job], wanted: Dates, night: date, named: list[Job]
+) -> None:
+    """Build what is missing. Tonight's tables, and what they learn from, also follow new rows."""
+    plan = runner.plan
     current = {job: dates for job, dates in wanted.items() if night in dates or job in named}
     needed, fresh = plan.inputs(wanted, models=True), plan.inputs(current, models=False)
-    for job in plan.jobs:
+    for job in jobs:
         newest = job.cadence.as_of(night)
         due = [
             as_of

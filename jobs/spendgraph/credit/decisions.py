@@ -14,6 +14,7 @@ from spendgraph.credit.scorecard import fit_scorecard
 from spendgraph.credit.settings import CreditSettings
 from spendgraph.errors import NotEnoughData
 from spendgraph.frames import local_frame, no_rows, spread, to_pandas
+from spendgraph.merchants.outlets import at_outlets, one_per_outlet
 from spendgraph.metrics import METRICS
 
 log = logging.getLogger(__name__)
@@ -32,13 +33,21 @@ FEATURES = [
 
 
 def evidence(
-    outcomes: DataFrame, indicators: DataFrame, features: DataFrame, as_of: date
+    outcomes: DataFrame,
+    indicators: DataFrame,
+    features: DataFrame,
+    identities: DataFrame,
+    as_of: date,
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Matured decisions, and merchants as they are now, each with what was known by its `date`.
 
     A default is known sooner than a repayment, so only decisions whose whole horizon has passed
     count. Features are those of the last month end before the decision. The driver holds both.
     """
+    outcomes, indicators = (at_outlets(rows, identities) for rows in (outcomes, indicators))
+    # Past snapshots name outlets as they were then known, so each is brought up to date.
+    snapshots = F.broadcast(features.select("as_of").distinct())
+    features = one_per_outlet(features, identities.drop("as_of").crossJoin(snapshots), "as_of")
     horizon = F.ceil(F.coalesce("horizon_months", F.lit(12))).cast("int")
     matured = outcomes.where(F.add_months("date", horizon) <= as_of).select(
         "merchant_id", "date", "defaulted"
@@ -101,6 +110,7 @@ def credit(
     outcomes: DataFrame,
     indicators: DataFrame,
     features: DataFrame,
+    identities: DataFrame,
     *,
     as_of: date,
     settings: CreditSettings,
@@ -108,7 +118,7 @@ def credit(
 ) -> tuple[DataFrame, DataFrame]:
     """merchant_credit and its metrics."""
     spark = outcomes.sparkSession
-    decisions, merchants = evidence(outcomes, indicators, features, as_of)
+    decisions, merchants = evidence(outcomes, indicators, features, identities, as_of)
     try:
         scorecard = fit_scorecard(*for_training(decisions), settings, seed, partial(spread, spark))
     except NotEnoughData as shortage:

@@ -1,4 +1,4 @@
-"""The merchants that marketing may know of."""
+"""The outlets that marketing may know of."""
 
 import pandas as pd
 from pyspark.sql import DataFrame
@@ -6,18 +6,21 @@ from pyspark.sql import functions as F
 
 from spendgraph import tables
 from spendgraph.frames import to_pandas
-from spendgraph.merchants.identity import identities, located, tally
+from spendgraph.merchants.trade import described, located, tally
 
 
 def catalogue(
-    sales: DataFrame, merchants: DataFrame, postal_codes: DataFrame, sensitive: DataFrame
+    sales: DataFrame, merchants: DataFrame, postal_codes: DataFrame, identities: DataFrame
 ) -> pd.DataFrame:
-    """The merchants of these marketable sales, and those of the source that have none yet."""
-    known = located(merchants.join(sensitive, "merchant_id", how="anti"), postal_codes)
-    trading = identities(tally(sales, ["merchant_id"]), known, ["merchant_id"])
+    """The outlets of these marketable sales, and those of the source that have none yet."""
+    known = located(merchants.drop("brand"), postal_codes)
+    trading = described(tally(sales, ["merchant_id"]), known, ["merchant_id"])
     columns = list(tables.MERCHANT_CATALOGUE.columns)
     waiting = known.withColumns({"purchases": F.lit(0)})
-    rows = to_pandas(trading.unionByName(waiting, allowMissingColumns=True).select(columns))
+    brands = identities.select("merchant_id", *tables.BRAND)
+    outlets = trading.unionByName(waiting, allowMissingColumns=True)
+    rows = to_pandas(outlets.join(brands, "merchant_id", how="left").select(columns))
+    rows = rows.fillna(dict.fromkeys(tables.BRAND, rows["merchant_id"]))
     rows = rows.sort_values(["merchant_id", "purchases"]).drop_duplicates(
         "merchant_id", keep="last"
     )

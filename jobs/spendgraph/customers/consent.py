@@ -7,6 +7,7 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from spendgraph.cadence import DAY
+from spendgraph.merchants.outlets import at_outlets, one_per_outlet
 from spendgraph.merchants.visits import customer_hash
 from spendgraph.settings import MarketingSettings
 from spendgraph.tables import TOKEN_PREFIX
@@ -34,30 +35,70 @@ def is_sensitive(settings: MarketingSettings) -> Column:
 
 def usually_sensitive(purchases: DataFrame, settings: MarketingSettings) -> DataFrame:
     """merchant_id, mcc and category, where the commonest of a merchant's codes is sensitive."""
-    coded = purchases.where(F.col("mcc").isNotNull() | is_sensitive(settings))
-    counts = coded.groupBy("merchant_id", "mcc", "category").count()
+    return _usually_sensitive(_codes(purchases, settings), settings)
+
+
+def _codes(rows: DataFrame, settings: MarketingSettings) -> DataFrame:
+    coded = rows.where(F.col("mcc").isNotNull() | is_sensitive(settings))
+    return coded.groupBy("merchant_id", "mcc", "category").count()
+
+
+def _usually_sensitive(codes: DataFrame, settings: MarketingSettings, *by: str) -> DataFrame:
+    counts = codes.groupBy(*by, "merchant_id", "mcc", "category").agg(F.sum("count").alias("count"))
     ranked = F.struct("count", is_sensitive(settings).alias("sensitive"), "mcc", "category")
-    usual = counts.groupBy("merchant_id").agg(F.max(ranked).alias("usual")).where("usual.sensitive")
-    return usual.select("merchant_id", "usual.mcc", "usual.category").cache()
+    usual = (
+        counts.groupBy(*by, "merchant_id")
+        .agg(F.max(ranked).alias("usual"))
+        .where("usual.sensitive")
+    )
+    return usual.select(*by, "merchant_id", "usual.mcc", "usual.category")
 
 
 def sensitive_merchants(
-    purchases: DataFrame, merchants: DataFrame, settings: MarketingSettings
+    purchases: DataFrame, merchants: DataFrame, identities: DataFrame, settings: MarketingSettings
 ) -> DataFrame:
-    """Those whose known or usual MCC is sensitive. Every one of their rows is."""
-    stated = merchants.where(is_sensitive(settings)).select("merchant_id")
-    return stated.union(usually_sensitive(purchases, settings).select("merchant_id"))
+    """The ids whose known or usual MCC is sensitive, or whose outlet's is, in all their rows."""
+    stated, used = (
+        _codes(rows, settings).withColumn("stated", F.lit(rows is merchants))
+        for rows in (merchants, purchases)
+    )
+    codes = stated.union(used).cache()
+    both = codes.withColumn("whole", F.lit(False)).union(
+        at_outlets(codes, identities).withColumn("whole", F.lit(True))
+    )
+    found = _usually_sensitive(both, settings, "stated", "whole").cache()
+    outlets = found.where("whole").select(F.col("merchant_id").alias("outlet_id"))
+    members = identities.join(F.broadcast(outlets), "outlet_id", how="semi")
+    return found.select("merchant_id").union(members.select("merchant_id"))
 
 
 def marketable(
-    purchases: DataFrame, customers: DataFrame, merchants: DataFrame, settings: MarketingSettings
+    purchases: DataFrame,
+    customers: DataFrame,
+    merchants: DataFrame,
+    identities: DataFrame,
+    settings: MarketingSettings,
 ) -> DataFrame:
     """Consenting customers' purchases, less refunds and whatever is sensitive."""
-    sensitive = sensitive_merchants(purchases, merchants, settings)
+    sensitive = sensitive_merchants(purchases, merchants, identities, settings)
     allowed = purchases.where((F.col("amount") > 0) & ~is_sensitive(settings))
     return consenting(
         allowed.join(F.broadcast(sensitive), "merchant_id", how="anti"), customers, settings
     )
+
+
+def marketable_outlets(
+    purchases: DataFrame,
+    customers: DataFrame,
+    merchants: DataFrame,
+    identities: DataFrame,
+    settings: MarketingSettings,
+) -> tuple[DataFrame, DataFrame]:
+    """The same purchases by outlet, and those outlets' rows of the merchants source."""
+    sales = marketable(purchases, customers, merchants, identities, settings)
+    sensitive = sensitive_merchants(purchases, merchants, identities, settings)
+    allowed = merchants.join(F.broadcast(sensitive), "merchant_id", how="anti")
+    return at_outlets(sales, identities), one_per_outlet(allowed, identities)
 
 
 def sampled(purchases: DataFrame, as_of: date, limit: int, seed: int) -> DataFrame:

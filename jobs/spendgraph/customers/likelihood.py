@@ -9,7 +9,7 @@ from pyspark.sql import DataFrame, SparkSession
 from sklearn.isotonic import IsotonicRegression
 
 from spendgraph import metrics, tables
-from spendgraph.customers.consent import marketable, sampled
+from spendgraph.customers.consent import marketable_outlets, sampled
 from spendgraph.customers.model import DEMOGRAPHICS, KNOTS, TRAITS, LikelihoodModel
 from spendgraph.customers.profiles import days_ago
 from spendgraph.frames import cents, local_frame, side_by_side, to_pandas
@@ -17,7 +17,7 @@ from spendgraph.kernels import habits
 from spendgraph.kernels.forest import Forest
 from spendgraph.kernels.groups import distinct
 from spendgraph.kernels.habits import HISTORY_DAYS, MONTH_DAYS
-from spendgraph.merchants.identity import identities, tally
+from spendgraph.merchants.trade import described, tally
 from spendgraph.settings import LikelihoodSettings, MarketingSettings
 from spendgraph.training import fit_forest
 
@@ -47,7 +47,7 @@ def examples(
     """
     sales = sales.select("customer_id", "merchant_id", "date", "amount", "mcc", "category")
     sales = sampled(sales, as_of, settings.max_training_customers, seed)
-    shops = identities(tally(sales, ["merchant_id"]), merchants, ["merchant_id"])
+    shops = described(tally(sales, ["merchant_id"]), merchants, ["merchant_id"])
     kinds = shops.select("merchant_id", "category").dropna()
     rows = sales.drop("category").join(kinds, "merchant_id", how="inner")
     bought = to_pandas(rows.select("customer_id", "category", days_ago(as_of), cents()))
@@ -145,6 +145,7 @@ def train(
     purchases: DataFrame,
     customers: DataFrame,
     merchants: DataFrame,
+    identities: DataFrame,
     *,
     as_of: date,
     marketing: MarketingSettings,
@@ -157,8 +158,8 @@ def train(
     beats the baseline, the one that serves learns from them all.
     """
     spark = purchases.sparkSession
-    sales = marketable(purchases, customers, merchants, marketing)
-    rows, model = examples(sales, customers, merchants, as_of, settings, seed)
+    sales, outlets = marketable_outlets(purchases, customers, merchants, identities, marketing)
+    rows, model = examples(sales, customers, outlets, as_of, settings, seed)
     judged, earlier = split(rows, settings, seed)
     measured: list[tuple] = []
     if judged.empty:

@@ -13,13 +13,13 @@ from pyspark.sql import functions as F
 
 from spendgraph import tables
 from spendgraph.customers.catalogue import catalogue
-from spendgraph.customers.consent import consenting, marketable, sensitive_merchants
+from spendgraph.customers.consent import consenting, marketable_outlets
 from spendgraph.customers.model import DEMOGRAPHICS, LikelihoodModel
 from spendgraph.customers.segments import with_tiers
 from spendgraph.frames import Blocks, cents, local_frame
 from spendgraph.kernels import habits
 from spendgraph.kernels.groups import median_by
-from spendgraph.merchants.identity import located
+from spendgraph.merchants.trade import located
 from spendgraph.settings import MarketingSettings
 
 log = logging.getLogger(__name__)
@@ -34,6 +34,7 @@ def profiles(
     purchases: DataFrame,
     customers: DataFrame,
     merchants: DataFrame,
+    identities: DataFrame,
     postal_codes: DataFrame,
     models: DataFrame,
     *,
@@ -44,10 +45,8 @@ def profiles(
 ) -> tuple[DataFrame, DataFrame, DataFrame, DataFrame]:
     """purchase_likelihood, customer_segments, customer_profiles and merchant_catalogue."""
     spark = purchases.sparkSession
-    sales = marketable(purchases, customers, merchants, marketing)
-    shops = catalogue(
-        sales, merchants, postal_codes, sensitive_merchants(purchases, merchants, marketing)
-    )
+    sales, outlets = marketable_outlets(purchases, customers, merchants, identities, marketing)
+    shops = catalogue(sales, outlets, postal_codes, identities)
     model, trained_on = newest_model(models)
     if len(shops) and shops["category"].isna().all():
         log.info("No merchant has a category or an MCC, so there are no segments or likelihoods.")

@@ -126,9 +126,15 @@ SOURCES = {
         tables.MERCHANTS,
         {"merchant_id": "id"},
         {"mcc": "mcc", "postal_code": "postal_code", "online": "flag", **POINT}
-        | _texts("name", "category", "district"),
+        | _texts("name", "category", "district", "brand"),
         faults=OFF_THE_GLOBE,
     ),
+    "merchant_aliases": Contract(
+        tables.MERCHANT_ALIASES,
+        {"merchant_id": "id", "brand": "text"},
+        faults={"a lone * would take in every merchant": lambda r: r.merchant_id == "*"},
+    ),
+    "brands": Contract(tables.BRANDS, {"name": "text"}),
     "customers": Contract(
         tables.CUSTOMERS,
         {"customer_id": "id"},
@@ -149,10 +155,11 @@ SOURCES = {
     ),
     "campaigns": Contract(
         tables.CAMPAIGNS,
-        {"campaign_id": "id", "merchant_id": "id", "start_date": "day", "end_date": "day"}
+        {"campaign_id": "id", "start_date": "day", "end_date": "day"}
         | {"discount_type": "discount_type", "discount": "discount"}
         | {"redemptions_target": "number"},
-        {"opportunity": "opportunities", "loyalty": "loyalties"}
+        {"merchant_id": "id", "brand": "text"}
+        | {"opportunity": "opportunities", "loyalty": "loyalties"}
         | {"frequency": "tiers", "spending": "tiers", "max_distance_km": "number"}
         | {"min_amount": "money", "max_amount": "money", "max_per_customer": "number"}
         | {"max_impressions": "number", "max_redemption_cost": "money", "max_total_cost": "money"}
@@ -160,6 +167,7 @@ SOURCES = {
         | _texts("title", "description", "banner", "link", "changed_by"),
         extras=r"(title|description)_\w+",
         faults={
+            "it needs a brand or a merchant_id": lambda r: r.brand.isna() & r.merchant_id.isna(),
             "end_date is before start_date": lambda r: r.end_date < r.start_date,
             "discount must be above 0": lambda r: r.discount <= 0,
             "a percent discount can't be above 100": (

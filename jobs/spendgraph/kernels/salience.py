@@ -31,11 +31,12 @@ class Shoppers(NamedTuple):
 
 
 class Campaigns(NamedTuple):
-    """One row for each campaign, in order of id."""
+    """One row for each campaign, in order of id. `places` has one for each outlet."""
 
     category: np.ndarray
     merchant: np.ndarray
-    place: np.ndarray  # unit vectors
+    places: np.ndarray  # unit vectors; each campaign's from south to north
+    first_place: np.ndarray  # campaign c has places[first_place[c]:first_place[c + 1]]
     online: np.ndarray
     top_purchases: np.ndarray  # of the merchant's most frequent customer
     top_spend: np.ndarray  # of its highest spender
@@ -67,10 +68,22 @@ FILTERS = ("loyalty", "frequency", "spending", "max_distance_km")
 
 
 @njit(cache=True, nogil=True, inline="always")
-def _distance_km(people: np.ndarray, person: int, places: np.ndarray, place: int) -> float:
-    squared = 0.0
-    for axis in range(3):
-        squared += (people[person, axis] - places[place, axis]) ** 2
+def _distance_km(
+    people: np.ndarray, person: int, places: np.ndarray, first: int, end: int
+) -> float:
+    """To the nearest of places[first:end]: north and south, until the latitude alone is too far."""
+    x, y, z = people[person, 0], people[person, 1], people[person, 2]
+    if first == end or np.isnan(z):
+        return np.nan
+    squared, middle = np.inf, first
+    if end - first > 8:
+        middle += np.searchsorted(places[first:end, 2], z)
+    for start, stop, step in ((middle, end, 1), (middle - 1, first - 1, -1)):
+        for at in range(start, stop, step):
+            north = places[at, 2] - z
+            if north * step > 0 and north**2 >= squared:
+                break
+            squared = min(squared, (places[at, 0] - x) ** 2 + (places[at, 1] - y) ** 2 + north**2)
     half_chord = np.sqrt(squared) / 2
     if half_chord < 0.01:  # within 127 km this series is arcsin to 1e-13, and much quicker
         return 2 * EARTH_RADIUS_KM * (half_chord + half_chord**3 / 6 + half_chord**5 * 0.075)
@@ -81,22 +94,24 @@ def _distance_km(people: np.ndarray, person: int, places: np.ndarray, place: int
 def failed_filters(who: Shoppers, what: Campaigns, rules: Parameters) -> np.ndarray:
     """For each customer and campaign, one bit for each of FILTERS that keeps them out."""
     failed = np.zeros(who.accepted.shape, np.uint8)
+    places, first = what.places, what.first_place
     part, whole = who.purchases, who.category_purchases
     if rules.loyalty_by_amount:
         part, whole = who.spend, who.category_spend
     for u in range(len(who.home)):
-        for c in range(len(what.place)):
+        for c in range(len(what.online)):
             category, merchant = what.category[c], what.merchant[c]
             loyalty = 4
-            if whole[u, category] > 0:
-                share = part[u, merchant] / whole[u, category] + 1e-12
+            # A brand may have outlets in other categories than its own.
+            total = np.fmax(whole[u, category], part[u, merchant])
+            if total > 0 and category >= 0:
+                share = part[u, merchant] / total + 1e-12
                 loyalty = (share < rules.loyal_share) + (share < rules.shared_share)
                 loyalty = 3 if part[u, merchant] == 0 else loyalty
             too_far = False
             if what.max_distance_km[c] < np.inf:  # an unknown distance is too far
-                too_far = (
-                    not _distance_km(who.shopping, u, what.place, c) <= what.max_distance_km[c]
-                )
+                km = _distance_km(who.shopping, u, places, first[c], first[c + 1])
+                too_far = not km <= what.max_distance_km[c]
             failed[u, c] = (
                 (not what.loyalties[c, loyalty])
                 | (not what.frequencies[c, who.frequency[u, category]]) << 1
@@ -120,6 +135,7 @@ def best_campaigns(
         np.empty(campaigns),
         np.empty(keep + 1, np.int32),
     )
+    places, first = what.places, what.first_place
     steps, size = what.horizon_curve.shape[1] - 1, 0
     for u in range(customers):
         kept = 0
@@ -136,7 +152,8 @@ def best_campaigns(
 
             mine[c, 1] = rules.online_proximity
             if not what.online[c]:
-                mine[c, 1] = np.exp(-_distance_km(who.home, u, what.place, c) / rules.kappa_km)
+                km = _distance_km(who.home, u, places, first[c], first[c + 1])
+                mine[c, 1] = np.exp(-km / rules.kappa_km)
 
             mine[c, 2] = mine[c, 3] = 0.0
             purchases, spend = who.purchases[u, merchant], who.spend[u, merchant]
@@ -145,8 +162,9 @@ def best_campaigns(
                 mine[c, 2] = alpha * purchases / what.top_purchases[c]
                 mine[c, 2] += (1 - alpha) * spend / what.top_spend[c]
                 alpha = rules.loyalty_alpha
-                mine[c, 3] = alpha * purchases / who.category_purchases[u, category]
-                mine[c, 3] += (1 - alpha) * spend / who.category_spend[u, category]
+                by_count = purchases / np.fmax(who.category_purchases[u, category], purchases)
+                by_amount = spend / np.fmax(who.category_spend[u, category], spend)
+                mine[c, 3] = alpha * by_count + (1 - alpha) * by_amount if category >= 0 else np.nan
 
             usual, asked = who.median_amount[u, category], what.median_amount[c]
             mine[c, 4] = 1 - abs(usual - asked) / max(usual, asked)

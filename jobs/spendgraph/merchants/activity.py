@@ -8,7 +8,7 @@ from pyspark.sql import functions as F
 
 from spendgraph import mcc
 from spendgraph.frames import cents, revenue
-from spendgraph.merchants.identity import identities, tally
+from spendgraph.merchants.trade import described, tally
 from spendgraph.merchants.visits import customer_hash
 from spendgraph.settings import MerchantSettings
 
@@ -37,7 +37,7 @@ def eligible_merchants(
         F.col("mcc").isin(mcc.expand(settings.excluded_mccs)), F.lit(False)
     )
     eligible = (
-        identities(monthly.where(F.col("month_ago") < PERIOD_MONTHS), merchants, KEY)
+        described(monthly.where(F.col("month_ago") < PERIOD_MONTHS), merchants, KEY)
         .where(F.col("purchases") >= settings.min_purchases_per_month * PERIOD_MONTHS)
         .where(is_discretionary)
         .join(_trade(monthly), KEY, how="inner")

@@ -10,7 +10,8 @@ from spendgraph.frames import Blocks, local_frame, no_rows, to_pandas, together
 from spendgraph.merchants import activity, context, network
 from spendgraph.merchants.activity import KEY
 from spendgraph.merchants.graph import merchant_graph, named_edges
-from spendgraph.merchants.identity import located
+from spendgraph.merchants.outlets import at_outlets, one_per_outlet
+from spendgraph.merchants.trade import located
 from spendgraph.merchants.visits import custom
 from spendgraph.settings import MerchantSettings
 
@@ -23,6 +24,7 @@ _VERTICES = (
 def snapshots(
     purchases: DataFrame,
     merchants: DataFrame,
+    identities: DataFrame,
     customers: DataFrame,
     districts: DataFrame,
     places: DataFrame,
@@ -31,12 +33,14 @@ def snapshots(
     settings: MerchantSettings,
     seed: int,
 ) -> tuple[DataFrame, DataFrame]:
-    """Features and edges of the eligible merchants, from two periods of purchases.
+    """Features and edges of the eligible outlets, from two periods of purchases.
 
     The driver holds the merchants, the places and the graph's weights.
     """
     spark = purchases.sparkSession
-    known = located(merchants, postal_codes).join(
+    purchases = at_outlets(purchases, identities, "as_of")
+    dated = merchants.crossJoin(F.broadcast(identities.select("as_of").distinct()))
+    known = located(one_per_outlet(dated, identities, "as_of"), postal_codes).join(
         districts.toDF("district", "district_population", "district_income"), "district", how="left"
     )
     found = activity.eligible_merchants(purchases, known, settings).toArrow()

@@ -1,63 +1,165 @@
-"""What and where each merchant is."""
+"""merchant_identities: the outlet and the brand of each merchant id, as they were known on a date.
 
-from pyspark.sql import Column, DataFrame, Window
+Each date starts from the newest identities up to it, so ids hold from night to night.
+"""
+
+from collections import defaultdict
+from datetime import date
+from functools import partial
+
+import numpy as np
+import pandas as pd
+from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-TRADE = ("mcc", "category")
+from spendgraph import tables
+from spendgraph.cadence import DAY, LONG_AGO, Cadence, month_end
+from spendgraph.declare import Progress
+from spendgraph.frames import local_frame, spread, to_pandas, together
+from spendgraph.kernels.identity import identify
+from spendgraph.settings import IdentitySettings
+
+REMEMBERED_MONTHS = 25
+"""An id with no purchase for so long is dropped, unless it names an outlet."""
+REVIEWED_MONTHS = 6
+_MINHASHES = [f"minhash_{n}" for n in range(8)]
 
 
-def located(rows: DataFrame, postal_codes: DataFrame) -> DataFrame:
-    """Fill missing coordinates from the postal code."""
-    codes = postal_codes.toDF("postal_code", "code_latitude", "code_longitude")
-    placed = F.col("latitude").isNotNull() & F.col("longitude").isNotNull()
-    return (
-        rows.join(codes, "postal_code", how="left")
-        .withColumns(
-            {
-                axis: F.when(placed, F.col(axis)).otherwise(F.col(f"code_{axis}"))
-                for axis in ("latitude", "longitude")
-            }
-        )
-        .drop("code_latitude", "code_longitude")
-    )
+def identities(
+    purchases: DataFrame,
+    merchants: DataFrame,
+    aliases: DataFrame,
+    brands: DataFrame,
+    earlier: DataFrame,
+    *,
+    dates: dict[date, Progress],
+    settings: IdentitySettings,
+) -> DataFrame:
+    """An ordinary night only places the ids that are new. A review also regroups the others.
 
-
-def tally(purchases: DataFrame, keys: list[str], *more: Column) -> DataFrame:
-    """Sales by these keys, mcc and category: their number, and first and last dates."""
-    sold_on = F.when(F.col("amount") > 0, F.col("date"))
-    return purchases.groupBy(*keys, *TRADE).agg(
-        F.count(sold_on).alias("rows"),
-        F.min(sold_on).alias("first"),
-        F.max(sold_on).alias("last"),
-        *more,
-    )
-
-
-def identities(tallies: DataFrame, merchants: DataFrame, keys: list[str]) -> DataFrame:
-    """One row per key: its purchases, first and last dates, and the merchants source's columns.
-
-    Its mcc and category are the source's, else the commonest among its sales, ties by name.
+    The driver holds one row for each merchant id.
     """
-    # Spread by key once, so that the two windows and the last aggregate need no further shuffle.
-    kinds = tallies.where(F.col("rows") > 0).repartition(*keys)
-
-    def commonest(column: str) -> Column:
-        ranked = F.struct((-F.col(f"{column}_rows")).alias("rank"), column)
-        return F.min(F.when(F.col(column).isNotNull(), ranked))[column].alias(f"usual_{column}")
-
-    totals = {f"{c}_rows": F.sum("rows").over(Window.partitionBy(*keys, c)) for c in TRADE}
-    seen = (
-        kinds.withColumns(totals)
-        .groupBy(*keys)
-        .agg(
-            F.sum("rows").alias("purchases"),
-            F.min("first").alias("first_purchase"),
-            F.max("last").alias("last_purchase"),
-            *map(commonest, TRADE),
+    spark = purchases.sparkSession
+    stored, source, named, listed = together(
+        *(
+            partial(to_pandas, rows, dates_as_objects=True)
+            for rows in (earlier, merchants.select("merchant_id", "name", "brand"), aliases, brands)
         )
     )
-    return (
-        seen.join(merchants, "merchant_id", how="left")
-        .withColumns({column: F.coalesce(column, f"usual_{column}") for column in TRADE})
-        .drop(*(f"usual_{column}" for column in TRADE))
+    starts = _starts(sorted(dates), set(stored["as_of"]))
+    reviews = {day for day in dates if _is_review(day, starts[day], dates[day])}
+    days = {day: _days_to_read(day, starts[day], dates[day], day in reviews) for day in dates}
+    trade, periods = _trade_by_period(purchases, days, with_customers=bool(reviews))
+
+    snapshots = dict(iter(stored.groupby("as_of")))
+    for day in sorted(dates):
+        before = snapshots.get(starts[day], stored[:0]).drop(columns="as_of")
+        seen = _seen(trade[trade["period"].isin(periods[day])], source, before)
+        found = identify(
+            seen if day in reviews else seen.drop(columns=_MINHASHES, errors="ignore"),
+            before.reset_index(drop=True),
+            as_of=day,
+            review=day in reviews,
+            listed=sorted(listed["name"]),
+            stated=source.set_index("merchant_id")["brand"].dropna().to_dict(),
+            aliases=named.set_index("merchant_id")["brand"].to_dict(),
+            match_names=settings.match_names,
+            map_chunks=partial(spread, spark),
+        )
+        is_idle = pd.to_datetime(found["last_purchase"]) <= str(month_end(day, REMEMBERED_MONTHS))
+        is_named = found["merchant_id"].isin({*found["outlet_id"], *source["merchant_id"]})
+        snapshots[day] = found[~is_idle | is_named].assign(as_of=day)
+    rows = pd.concat([snapshots[day] for day in dates], ignore_index=True)
+    return local_frame(spark, rows, tables.MERCHANT_IDENTITIES.ddl())
+
+
+def _starts(dates: list[date], stored: set[date]) -> dict[date, date]:
+    """The identities that each date starts from. A date that is rebuilt starts from its own."""
+    return {
+        day: max([LONG_AGO, *dates[:at], *(other for other in stored if other <= day)])
+        for at, day in enumerate(dates)
+    }
+
+
+def _is_review(day: date, start: date, progress: Progress) -> bool:
+    """Once a month, and whenever the settings or the list of brands have changed."""
+    is_due = day == month_end(day) or start < Cadence.MONTHLY.as_of(day)
+    return is_due or not progress.last_night or bool(progress.changed[tables.BRANDS.name])
+
+
+def _days_to_read(day: date, start: date, progress: Progress, review: bool) -> set[date]:
+    """Those since the identities that it starts from, and those whose rows have changed."""
+    name = tables.PURCHASES.name
+    first = min(start, month_end(day, REVIEWED_MONTHS)) if review else start
+    new = {other for other in progress.days[name] if other > first}
+    if progress.last_night:
+        new |= progress.changed[name]
+    return {other for other in new if month_end(day, REMEMBERED_MONTHS) + DAY <= other <= day}
+
+
+def _trade_by_period(
+    purchases: DataFrame, days: dict[date, set[date]], with_customers: bool
+) -> tuple[pd.DataFrame, dict[date, list[int]]]:
+    """Each id's trade in each period, and the periods of each date, from one pass.
+
+    A period is the days that the same dates read.
+    """
+    readers = defaultdict(list)
+    for day in sorted(set().union(*days.values())):
+        readers[tuple(reader for reader in days if day in days[reader])].append(day)
+    calendar = [(day, period) for period, own in enumerate(readers.values()) for day in own]
+    periods = {day: [n for n, own in enumerate(readers) if day in own] for day in days}
+
+    is_sale, hashes = F.col("amount") > 0, _MINHASHES * with_customers
+    rows = purchases.where(
+        F.col("month").isin({day.replace(day=1) for day, _ in calendar})
+        & (F.col("date") >= min((day for day, _ in calendar), default=date.max))
+    ).join(
+        F.broadcast(local_frame(purchases.sparkSession, calendar, "date date, period int")), "date"
     )
+    logarithm = F.rint(F.log(F.col("amount").cast("double")) * 1e6).cast("long")  # sums exactly
+    customer = F.xxhash64("customer_id")
+    spellings = rows.groupBy("merchant_id", "period", "merchant_name", "mcc").agg(
+        F.count_if(is_sale).alias("purchases"),
+        F.sum(F.when(is_sale, logarithm)).alias("logarithms"),
+        F.min("date").alias("first_purchase"),
+        F.max("date").alias("last_purchase"),
+        *(F.min(F.xxhash64(customer, F.lit(n))).alias(name) for n, name in enumerate(hashes)),
+    )
+
+    def commonest(column: str) -> F.Column:
+        return F.max(F.when(F.col(column).isNotNull(), F.struct("purchases", column)))[column]
+
+    trade = spellings.groupBy("merchant_id", "period").agg(
+        commonest("merchant_name").alias("name"),
+        commonest("mcc").try_cast("int").alias("mcc"),
+        *(F.sum(name).alias(name) for name in ("purchases", "logarithms")),
+        *(F.min(name).alias(name) for name in ("first_purchase", *hashes)),
+        F.max("last_purchase").alias("last_purchase"),
+    )
+    return to_pandas(trade), periods
+
+
+def _seen(trade: pd.DataFrame, source: pd.DataFrame, before: pd.DataFrame) -> pd.DataFrame:
+    """One row for each id of these periods or of the merchants source, under its best name."""
+    hashes = dict.fromkeys(trade.columns.intersection(_MINHASHES), "min")
+    seen = (
+        trade.astype(dict.fromkeys([*hashes, "mcc"], "Int64"))
+        .sort_values(["purchases", "period"], ascending=False)
+        .groupby("merchant_id")
+        .agg(
+            {"name": "first", "mcc": "first", "purchases": "sum", "logarithms": "sum"}
+            | {"first_purchase": "min", "last_purchase": "max"}
+            | hashes
+        )
+    )
+    seen["ticket"] = np.exp(seen.pop("logarithms") / 1e6 / seen["purchases"]).round(2)
+    names = source.set_index("merchant_id")["name"]
+    # An id that has traded before keeps the descriptor that its purchases gave it.
+    traded = before["merchant_id"][before["last_purchase"].notna() & before["name"].notna()]
+    seen = seen.reindex(seen.index.union(names.index.difference(pd.Index(traded))))
+    return seen.assign(
+        name=seen["name"].where(seen["name"].notna(), names),
+        purchases=seen["purchases"].fillna(0).astype(int),
+        **{day: seen[day].dt.date for day in ("first_purchase", "last_purchase")},
+    ).reset_index()

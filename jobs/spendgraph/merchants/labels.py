@@ -5,16 +5,21 @@ from pyspark.sql import functions as F
 
 from spendgraph.frames import Blocks, cents, revenue
 from spendgraph.merchants.activity import KEY
+from spendgraph.merchants.outlets import at_outlets
 from spendgraph.merchants.visits import custom, customer_hash
 
 MEASURES = ("revenue", "purchases", "customers")
 
 
-def performance_labels(before: DataFrame, after: DataFrame) -> DataFrame:
+def performance_labels(before: DataFrame, after: DataFrame, identities: DataFrame) -> DataFrame:
     """One row per merchant of `before`, by how it grew in `after`, the next period's purchases.
 
     A merchant that has vanished changes by -100%. The paper drops it, and so drops the failures.
+    Outlets that have since been found to be one are judged together.
     """
+    after = at_outlets(after, identities, "as_of")
+    before = at_outlets(before.withColumn("then", F.col("merchant_id")), identities, "as_of")
+    before = before.withColumns({m: F.sum(m).over(Window.partitionBy(KEY)) for m in MEASURES})
     is_sale, number = F.col("amount") > 0, F.xxhash64(*KEY).alias("id")
     totals = after.groupBy(number).agg(
         revenue().alias("next_revenue"), F.count_if(is_sale).alias("next_purchases")
@@ -30,7 +35,7 @@ def performance_labels(before: DataFrame, after: DataFrame) -> DataFrame:
         for measure in MEASURES
     }
     grown = before.withColumn("id", number).join(outcomes, "id", how="left")
-    return labelled(grown.withColumns(changes)).cache()
+    return labelled(grown.withColumns(changes | {"merchant_id": F.col("then")})).cache()
 
 
 def labelled(changes: DataFrame) -> DataFrame:

@@ -8,14 +8,14 @@ from spendgraph.section import Section
 
 
 class RecommendSettings(Section):
-    """Which merchants to suggest to each customer."""
+    """Which brands to suggest to each customer."""
 
     model: Literal["best", "popularity", "graph", "neumf"] = Field(
         default="best",
         description="`best` serves the winner of a time split. A named model serves even if it "
         "loses, provided that there is enough history to train it.",
     )
-    per_customer: int = Field(default=10, ge=1, le=100, description="Merchants for each customer.")
+    per_customer: int = Field(default=10, ge=1, le=100, description="Brands for each customer.")
     trading_days: int = Field(
         default=90,
         ge=1,

@@ -12,6 +12,7 @@ from spendgraph.campaigns.audiences import Targeting
 from spendgraph.customers.model import LikelihoodModel
 from spendgraph.kernels import salience
 from spendgraph.kernels.habits import HISTORY_DAYS
+from spendgraph.merchants.advertisers import Advertisers
 from spendgraph.runtime.reader import Published
 
 
@@ -89,11 +90,10 @@ def _failed_filters(
     """The audience filters that keep the customer out, found by the nightly job's own code."""
     settings, customer_id = published.settings, profile["customer_id"].iloc[0]
     campaigns = versions[versions["campaign_id"].isin(ids)].sort_values("campaign_id")
-    shops = set(campaigns["merchant_id"])
-    places = published.read(tables.MERCHANT_CATALOGUE, merchant_id=shops)
-    targeting = Targeting(
-        campaigns.merge(places, how="left", on="merchant_id"), settings.offers, settings.seed
-    )
+    named = Advertisers(campaigns["merchant_id"], published.identities)
+    shops = published.read(tables.MERCHANT_CATALOGUE, merchant_id=named.all_outlets())
+    campaigns = campaigns.merge(named.facts(shops), how="left", on="merchant_id")
+    targeting = Targeting(campaigns, settings.offers, settings.seed)
 
     year = days_between(published.night - (HISTORY_DAYS - 1) * DAY, published.night)
     bought = published.read(
@@ -103,7 +103,9 @@ def _failed_filters(
         customer_id=customer_id,
     ).astype({"amount": float})
     # The catalogue has no sensitive merchant, which leaves only single rows to be judged.
-    bought = bought[bought["merchant_id"].isin(places["merchant_id"])]
+    bought = bought[bought["merchant_id"].map(named.outlet).isin(shops["merchant_id"])]
+    pairs = pd.DataFrame(named.pairs(), columns=["merchant_id", "typed"])
+    bought = bought.rename(columns={"merchant_id": "typed"}).merge(pairs, on="typed")
     sensitive = np.array(
         list(map(settings.marketing.is_sensitive, bought.to_dict("records"))), bool
     )

@@ -63,10 +63,13 @@ def _rows(frame: pd.DataFrame) -> list[Row]:
 
 
 def _named(published: Published, frame: pd.DataFrame) -> pd.DataFrame:
-    """Adds each merchant's name, which is its id where it has none."""
+    """Adds each merchant's name, from the merchants source, else its brand's, else its id."""
     ids = frame["merchant_id"]
     known = published.read(tables.MERCHANTS, ["merchant_id", "name"], merchant_id=set(ids.dropna()))
-    names = dict(zip(known["merchant_id"], known["name"].fillna(""), strict=True))
+    names = known.set_index("merchant_id")["name"].dropna().to_dict()
+    for key in ("merchant_id", "brand_id"):
+        placed = published.identities[published.identities[key].isin(ids)]
+        names = placed.set_index(key)["brand"].to_dict() | names
     return frame.assign(name=[names.get(merchant) or merchant for merchant in ids])
 
 

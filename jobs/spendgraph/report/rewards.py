@@ -8,6 +8,7 @@ from zoneinfo import ZoneInfo
 from spendgraph import tables
 from spendgraph.cadence import DAY, days_between
 from spendgraph.declare import Table
+from spendgraph.merchants.advertisers import Advertisers
 from spendgraph.rewards import replay
 from spendgraph.rewards.replay import Acceptance, Books, Rules, Transaction
 from spendgraph.rewards.versions import Terms, Versions
@@ -15,6 +16,7 @@ from spendgraph.runtime.reader import Published
 
 _NEAR = 30 * DAY
 _OTHER_OUTLETS = 5
+_CORRECTION = ", and this is not known to be of that brand"
 
 
 def explain_rewards(published: Published, customer_id: str) -> Iterator[str]:
@@ -34,7 +36,10 @@ def explain_rewards(published: Published, customer_id: str) -> Iterator[str]:
     versions = Versions(stored.astype(object).where(stored.notna(), None).to_dict("records"))
     offers = replay.acceptances(events, versions)
     since = settings.rewards.since or (ledger.first_night or night).replace(day=1)
-    rules = Rules(since, settings.rewards.refund_days, ledger.decimals or 0, settings.timezone)
+    named = Advertisers((offer.terms.merchant_id for offer in offers), published.identities)
+    rules = Rules(
+        since, settings.rewards.refund_days, ledger.decimals or 0, settings.timezone, named
+    )
     reach = max(rules.refund_days * DAY, _NEAR)
     days = {
         day
@@ -67,18 +72,21 @@ def _explain_offer(
     yield f"  {accepted}: {_describe(terms)}"
 
     def likeness(purchase: Transaction) -> float:
-        return SequenceMatcher(
-            None, purchase.merchant_id.lower(), terms.merchant_id.lower()
-        ).ratio()
+        return SequenceMatcher(None, purchase.merchant_id.lower(), _name(terms).lower()).ratio()
 
     near = [p for p in purchases if terms.start_date - _NEAR <= p.date <= terms.end_date + _NEAR]
-    here = [p for p in near if p.merchant_id == terms.merchant_id or _is_of(p, terms)]
+    covers = rules.advertisers.covers
+    here = [p for p in near if covers(terms.merchant_id, p.merchant_id) or _is_of(p, terms)]
     during = [p for p in near if offer.date <= p.date <= terms.end_date and p not in here]
     others = sorted((p for p in during if p.merchant_id not in private), key=likeness)
     for p in sorted(here + others[-_OTHER_OUTLETS:], key=lambda p: p.timestamp):
         yield f"    {p.date}, {p.amount:,} at {p.merchant_id}: {_verdict(p, offer, rules, posted)}."
     if not here:
-        yield f"    There is no purchase at {terms.merchant_id} near those dates."
+        yield f"    There is no purchase at {_name(terms)} near those dates."
+
+
+def _name(terms: Terms) -> str:
+    return str(terms.brand or terms.merchant_id)
 
 
 def _is_of(purchase: Transaction, terms: Terms) -> bool:
@@ -88,7 +96,7 @@ def _is_of(purchase: Transaction, terms: Terms) -> bool:
 def _describe(terms: Terms) -> str:
     unit = "%" if terms.discount_type == "percent" else ""
     parts = [
-        f"{terms.discount.normalize():f}{unit} back at {terms.merchant_id}",
+        f"{terms.discount.normalize():f}{unit} back at {_name(terms)}",
         f"{terms.start_date} to {terms.end_date}",
     ]
     parts += [f"minimum {terms.min_amount}"] * bool(terms.min_amount)
@@ -111,7 +119,7 @@ def _verdict(purchase: Transaction, offer: Acceptance, rules: Rules, posted: set
             return f"it used the offer, but nothing before {rules.since} is paid here"
         return "it fits the offer, and the next run posts its reward"
     figures: dict[str, str] = {
-        "another outlet": f"the offer is for {terms.merchant_id}",
+        "another outlet": f"the offer is for {_name(terms)}" + _CORRECTION * bool(terms.brand),
         "too early": "before the start"
         if purchase.date < terms.start_date
         else "before the acceptance",

@@ -14,6 +14,7 @@ from spendgraph import tables
 from spendgraph.cadence import DAY, days_between
 from spendgraph.declare import Progress
 from spendgraph.frames import Blocks, arrow_schema, local_frame, no_rows
+from spendgraph.merchants.outlets import advertisers
 from spendgraph.rewards import replay
 from spendgraph.rewards.replay import Books, Entry, Rules
 from spendgraph.rewards.versions import Versions
@@ -51,6 +52,7 @@ def entries(
     draws: DataFrame,
     adjustments: DataFrame,
     posted: DataFrame,
+    identities: DataFrame,
     *,
     as_of: date,
     progress: Progress,
@@ -63,6 +65,7 @@ def entries(
     found = _adjustments(adjustments, posted, known, progress, rules, as_of)
     first = max(rules.since, min((terms.start_date for terms in known), default=as_of))
     days = days_to_review(progress, ["purchases", "offer_events"], first, as_of)
+    rules = rules._replace(new_days=frozenset(days))
     for terms in known:  # a campaign may appear after its acceptances, and covers its past
         if terms.binds_from <= terms.as_of >= (progress.last_night or date.max):
             days.update(days_between(terms.start_date, min(terms.end_date, as_of)))
@@ -70,6 +73,9 @@ def entries(
     if not open_now.by_campaign:
         return found
 
+    named = advertisers((terms.merchant_id for terms in open_now), identities)
+    # Any night may add a descriptor to these, and with it purchases that they had missed.
+    grouped = {terms.campaign_id for terms in open_now if named.is_grouped(terms.merchant_id)}
     floor = open_now.first_day() - settings.refund_days * DAY
     posted = posted.where((F.col("as_of") >= floor) & (F.col("purchased_on") >= floor))
     accepted = accepted_offers(events, draws, open_now, floor)
@@ -77,7 +83,9 @@ def entries(
     concerned = (
         purchases.where(on_those_days)
         .select("customer_id")
-        .union(accepted.where(on_those_days).select("customer_id"))
+        .union(
+            accepted.where(on_those_days | F.col("campaign_id").isin(grouped)).select("customer_id")
+        )
         .union(
             posted.where(F.col("purchased_on").isin(days) | (F.col("refunded") > 0)).select(
                 "customer_id"
@@ -91,9 +99,8 @@ def entries(
         purchases.where(since(floor - settings.refund_days * DAY)),  # what their refunds may return
         accepted,
         posted,
-        open_now,
         known,
-        rules,
+        rules._replace(advertisers=named),
         partial(Books.new_entries, night=as_of),
     )
     return replayed.unionByName(found.select(ENTRY_COLUMNS)).localCheckpoint()
@@ -119,7 +126,6 @@ def replay_customers(
     purchases: DataFrame,
     accepted: DataFrame,
     posted: DataFrame,
-    open_now: Versions,
     known: Versions,
     rules: Rules,
     result: Callable[[Books], list[Entry]],
@@ -131,9 +137,11 @@ def replay_customers(
         .groupBy("customer_id")
         .agg(F.max("has_reward").alias("has_reward"))
     )
-    at_advertiser = F.col("merchant_id").isin(list({terms.merchant_id for terms in open_now}))
-    rows = purchases.join(people, "customer_id", how="inner").where(
-        F.col("has_reward") | at_advertiser
+    ids = local_frame(posted.sparkSession, zip(rules.advertisers.related()), "merchant_id string")
+    rows = (
+        purchases.join(people, "customer_id", how="inner")
+        .join(F.broadcast(ids.withColumn("is_related", F.lit(True))), "merchant_id", how="left")
+        .where(F.col("has_reward") | F.col("is_related"))
     )
     blocks = Blocks.by(
         "customer_id",

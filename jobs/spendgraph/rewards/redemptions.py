@@ -7,6 +7,7 @@ from pyspark.sql import functions as F
 
 from spendgraph.cadence import DAY
 from spendgraph.declare import Progress
+from spendgraph.merchants.outlets import advertisers
 from spendgraph.rewards import replay
 from spendgraph.rewards.entries import (
     ENTRY_COLUMNS,
@@ -43,6 +44,7 @@ def redemptions(
     versions: DataFrame,
     draws: DataFrame,
     posted: DataFrame,
+    identities: DataFrame,
     *,
     as_of: date,
     progress: Progress,
@@ -59,9 +61,11 @@ def redemptions(
     rewards = posted.groupBy("reward_id").agg(last).select("last.*")
     accepted = accepted_offers(events, draws, open_now, floor).cache()
     if floor + window < rules.since:
+        named = advertisers((terms.merchant_id for terms in open_now), identities)
+        rules = rules._replace(advertisers=named)
         earlier = purchases.where(since(floor))
         rewards = rewards.union(
-            replay_customers(earlier, accepted, posted, open_now, known, rules, _settled_elsewhere)
+            replay_customers(earlier, accepted, posted, known, rules, _settled_elsewhere)
         )
     uses = {(t.campaign_id, t.began) for t in open_now if t.end_date + window >= as_of}
     listed = [f"{t.campaign_id}/{t.version}" for t in open_now if (t.campaign_id, t.began) in uses]

@@ -5,13 +5,14 @@ refund of it, changes the reward, and then by another entry.
 """
 
 import hashlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import date, datetime, time
 from decimal import ROUND_HALF_UP, Decimal
 from typing import Any, NamedTuple, TypeAlias
 from zoneinfo import ZoneInfo
 
+from spendgraph.merchants.advertisers import Advertisers
 from spendgraph.rewards.versions import Terms, Versions
 
 Day: TypeAlias = date
@@ -26,6 +27,9 @@ class Rules(NamedTuple):
     refund_days: int
     decimals: int
     timezone: str
+    advertisers: Advertisers = Advertisers()
+    new_days: Container[date] = ()
+    """Those with rows that are new since the last posting."""
 
 
 class Acceptance(NamedTuple):
@@ -47,6 +51,8 @@ class Transaction:
     refunded_on: Day | None = None
     reward: Entry | None = field(default=None, repr=False)
     """The last entry of the reward that it holds."""
+    posted: Entry | None = field(default=None, repr=False)
+    """The same, if that reward is in the books already."""
 
     @property
     def left(self) -> Decimal:
@@ -100,7 +106,7 @@ def worth(amount: Decimal, terms: Terms, decimals: int) -> Decimal:
 def obstacle(purchase: Transaction, offer: Acceptance, rules: Rules) -> str | None:
     """Why a purchase doesn't fit an accepted offer, whatever else the customer has bought."""
     terms = offer.terms
-    if purchase.merchant_id != terms.merchant_id:
+    if not rules.advertisers.covers(terms.merchant_id, purchase.merchant_id):
         return "another outlet"
     if purchase.date < terms.start_date or purchase.moment(rules.timezone) < offer.timestamp:
         return "too early"
@@ -109,12 +115,27 @@ def obstacle(purchase: Transaction, offer: Acceptance, rules: Rules) -> str | No
     return None if worth(purchase.amount, terms, rules.decimals) else "under the minimum"
 
 
+def _is_same_seller(refund: Transaction, purchase: Transaction, rules: Rules) -> bool:
+    """At the same brand. But a regrouping doesn't set an old refund against a posted reward."""
+    if refund.merchant_id == purchase.merchant_id:
+        return True
+    posted = purchase.posted
+    may_change = not posted or refund.date in rules.new_days
+    is_counted = posted and purchase.refunded < posted["refunded"]
+    brand = rules.advertisers.brand
+    return brand(refund.merchant_id) == brand(purchase.merchant_id) and bool(
+        may_change or is_counted
+    )
+
+
 def refunded_purchase(
-    refund: Transaction, earlier: list[Transaction], refund_days: int
+    refund: Transaction, earlier: list[Transaction], rules: Rules
 ) -> Transaction | None:
     """The purchase that a refund returns. `earlier` is in order of time."""
-    recent = [p for p in reversed(earlier) if (refund.date - p.date).days <= refund_days and p.left]
-    here, amount = [p for p in recent if p.merchant_id == refund.merchant_id], -refund.amount
+    recent = [
+        p for p in reversed(earlier) if (refund.date - p.date).days <= rules.refund_days and p.left
+    ]
+    here, amount = [p for p in recent if _is_same_seller(refund, p, rules)], -refund.amount
     if original := refund.original_transaction_id:
         if named := [p for p in recent if p.transaction_id == original]:
             return named[0]
@@ -166,7 +187,7 @@ def _attach(rewards: list[Entry], purchases: list[Transaction]) -> list[Entry]:
                 if signs[sign] == was[entry["reward_id"]][sign] and not (
                     purchase.reward or is_other
                 ):
-                    purchase.reward = entry
+                    purchase.reward = purchase.posted = entry
                     rewards.remove(entry)
                     break
     return rewards
@@ -212,7 +233,7 @@ class Books:
                         offer, purchases
                     ):
                         row.reward = self._first_entry(row, offer, len(earlier))
-            elif row.amount and (bought := refunded_purchase(row, earlier, rules.refund_days)):
+            elif row.amount and (bought := refunded_purchase(row, earlier, rules)):
                 bought.refunded += min(-row.amount, bought.left)
                 bought.refunded_on = row.date
         return purchases, orphans

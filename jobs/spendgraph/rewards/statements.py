@@ -16,6 +16,7 @@ from spendgraph import tables
 from spendgraph.cadence import DAY, days_between, month_end
 from spendgraph.declare import Progress
 from spendgraph.frames import local_frame
+from spendgraph.merchants.outlets import advertisers
 from spendgraph.rewards.entries import days_to_review, load, paid_from, since
 from spendgraph.rewards.replay import rounded
 from spendgraph.rewards.versions import Versions
@@ -29,10 +30,15 @@ _SUMS = {"rewards": "discounts", "corrections": "corrections", "adjustments": "c
 
 
 def unknown_merchants(
-    ids: Iterable[str], purchases: DataFrame, merchants: DataFrame, as_of: date
+    ids: Iterable[str],
+    purchases: DataFrame,
+    merchants: DataFrame,
+    identities: DataFrame,
+    as_of: date,
 ) -> set[str]:
-    """Those that are not in the merchants source, and have had no purchase in a year."""
-    unknown = set(ids)
+    """Advertisers with no other id, no row in the merchants source, and no purchase in a year."""
+    named = advertisers(ids, identities)
+    unknown = {name for name in named.covered if not named.is_grouped(name)}
     recent = (purchases.where(since(as_of - days * DAY)) for days in (7, 365))
     for rows in (merchants, *recent):
         if unknown:
@@ -47,6 +53,7 @@ def statements(
     versions: DataFrame,
     purchases: DataFrame,
     merchants: DataFrame,
+    identities: DataFrame,
     billed: DataFrame,
     *,
     as_of: date,
@@ -81,8 +88,8 @@ def statements(
     due = known.only({*known.near(days, 0).by_campaign, *appeared})
     months: dict[str, list[date]] = {}
     if due.by_campaign and fees_from <= as_of:
-        floor, advertisers = max(due.first_day(), fees_from), {terms.merchant_id for terms in due}
-        unknown = unknown_merchants(advertisers, purchases, merchants, as_of)
+        floor, named = max(due.first_day(), fees_from), {terms.merchant_id for terms in due}
+        unknown = unknown_merchants(named, purchases, merchants, identities, as_of)
         is_fee = F.col("item").isin("impression", "subscription")
         earlier = billed.where((F.col("as_of") >= floor) & is_fee).collect()
         charges.update(_impressions(events.where(since(floor)), due, unknown, earlier))

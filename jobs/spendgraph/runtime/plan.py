@@ -54,7 +54,7 @@ class Plan:
     def snapshots(self, read: Read, as_of: date) -> list[date]:
         """The dates of a derived table that a job for `as_of` reads."""
         producer = self.producers.get(read.table)
-        if not producer or producer.record:
+        if not producer or producer.record or read.own:
             return []
         if read.newest:
             return [producer.cadence.as_of(as_of)]
@@ -136,31 +136,32 @@ class Plan:
         sealed = self.ledger.sealed.get(job.writes[0].name, LONG_AGO)
         return night >= self.ledger.last_run and as_of > sealed
 
-    def postings(self, night: date) -> Iterator[tuple[Job, date]]:
-        """What the books lack up to `night`, in order. Build one before asking for the next.
+    def _closed(self) -> date:
+        """The date of the last statements."""
+        monthly = (job for job in self.jobs if job.final and job.cadence is Cadence.MONTHLY)
+        sealed = (self.ledger.sealed.get(job.writes[0].name, LONG_AGO) for job in monthly)
+        return max(sealed, default=LONG_AGO)
 
-        Each month end gets its entries and its statements, whether or not a run fell on it.
-        """
-        ledger, jobs = self.ledger, [job for job in self.jobs if job.final]
-        closed = max(
-            (
-                ledger.sealed.get(j.writes[0].name, LONG_AGO)
-                for j in jobs
-                if j.cadence is Cadence.MONTHLY
-            ),
-            default=LONG_AGO,
-        )
+    def posting_days(self, night: date) -> list[date]:
+        """Each month end gets its entries and its statements, whether or not a run fell on it."""
+        ledger, closed = self.ledger, self._closed()
         first = (
             closed + DAY
             if closed > LONG_AGO
             else Cadence.MONTHLY.as_of(ledger.first_night or night)
         )
         ends = [day for day in days_between(first, night) if day == month_end(day)]
-        for day in sorted({*ends, night}) * (night >= ledger.last_run):
+        return sorted({*ends, night}) * (night >= ledger.last_run)
+
+    def postings(self, night: date) -> Iterator[tuple[Job, date]]:
+        """What the books lack up to `night`, in order. Build one before asking for the next."""
+        ledger, closed = self.ledger, self._closed()
+        jobs = [job for job in self.jobs if job.final]
+        for day in self.posting_days(night):
             for job in jobs:
                 sealed = ledger.sealed.get(job.writes[0].name, LONG_AGO)
                 if job.cadence is Cadence.MONTHLY:
-                    is_due = day in ends
+                    is_due = closed < day == month_end(day)
                 else:  # until a night is published or stated, it may post more
                     is_open = (
                         day > closed

@@ -83,10 +83,14 @@ class Published:
         rows = self._load(
             tables.CAMPAIGN_VERSIONS,
             self.ledger.published_versions[tables.CAMPAIGN_VERSIONS.name],
-            None,
+            list(tables.CAMPAIGN_VERSIONS.columns),
             {},
         )
         return rows[rows["first_night"] <= self.night].sort_values("version")
+
+    @cached_property
+    def identities(self) -> pd.DataFrame:
+        return self.read(tables.MERCHANT_IDENTITIES)
 
     def _load(
         self, table: Table, version: int | None, columns: list[str] | None, among: dict[str, list]

@@ -5,7 +5,6 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from datetime import UTC, date, datetime
-from inspect import signature
 from logging.handlers import BufferingHandler
 from typing import Any
 
@@ -94,9 +93,12 @@ class Runner:
             yield batch
 
     def _outputs(self, job: Job, dates: list[date]) -> dict[Table, DataFrame]:
-        inputs: dict[str, Any] = self.inputs(job.reads, dates, tag=not job.dated)
-        if "progress" in signature(job.function).parameters:
+        tag = not (job.dated or job.takes("dates"))
+        inputs: dict[str, Any] = self.inputs(job.reads, dates, tag)
+        if job.takes("progress"):
             inputs["progress"] = self.plan.progress(job, dates[0])
+        if job.takes("dates"):
+            inputs["dates"] = {as_of: self.plan.progress(job, as_of) for as_of in dates}
         result = job.function(**inputs, as_of=dates[0]) if job.dated else job.function(**inputs)
         outputs = {}
         for table, frame in zip(job.writes, result if job.writes[1:] else [result], strict=True):
