@@ -1,0 +1,346 @@
+"""Who is moved by an offer, learned from randomised holdouts. Arrays in, arrays out: no Spark.
+
+The effect is a share of the response among the treated, plus a correction that is fitted to a
+doubly robust pseudo-outcome. The correction stays near zero until the data supports it.
+"""
+
+import json
+from collections import defaultdict
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from spendgraph.errors import NotEnoughData
+
+BINS = 32  # bin 0 holds missing values
+FOLDS = 3
+MIN_ARM_ROWS = 30
+MIN_BUYERS = 10
+PRIOR_SHARE, PRIOR_SHARE_SD = 0.2, 0.2  # of the response among the treated, that the offer caused
+GATE_Z = 2.33  # one-sided, 1%
+
+# A value, for the rows whose bins satisfy every (column, low, high): low <= bin < high.
+Rule = tuple[list[tuple[int, int, int]], float]
+
+
+class Judgement(NamedTuple):
+    """Qini areas on the later `rows`. `standard_error` is that of their difference."""
+
+    passed: bool
+    qini: float
+    baseline_qini: float
+    standard_error: float
+    rows: int
+
+
+@dataclass(frozen=True)
+class UpliftModel:
+    """Two sums of rules. The correction sees the response as a further, last column."""
+
+    edges: list[list[float]]
+    response_edges: list[float]
+    response: list[Rule]
+    correction: list[Rule]
+    share: float
+    quantiles: list[float]
+
+    def predict(self, features: ArrayLike) -> np.ndarray:
+        """Each row's estimated effect, in the outcome's unit."""
+        return self._response_and_effect(features)[1]
+
+    def factor(self, features: ArrayLike) -> np.ndarray:
+        """The effect's quantile among the training rows. Ties take their middle rank."""
+        effects, first, ties = np.unique(self.quantiles, return_index=True, return_counts=True)
+        return np.interp(self.predict(features), effects, (first + ties / 2) / ties.sum())
+
+    def to_json(self) -> str:
+        return json.dumps(asdict(self), separators=(",", ":"), allow_nan=False)
+
+    @classmethod
+    def from_json(cls, text: str) -> Self:
+        return cls(**json.loads(text))
+
+    @cached_property
+    def _sums(self) -> tuple["_RuleSum", "_RuleSum"]:
+        return _RuleSum(self.response), _RuleSum(self.correction)
+
+    def _response_and_effect(self, features: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+        columns = _matrix(features).T
+        if len(columns) != len(self.edges):
+            raise ValueError(f"The model has {len(self.edges)} features, not {len(columns)}.")
+        response, effect = np.empty((2, columns.shape[1]))
+        for start in range(0, len(effect), 16_384):  # a block stays in the processor's cache
+            rows = slice(start, start + 16_384)
+            bins = list(map(_bin, columns[:, rows], self.edges))
+            response[rows] = self._sums[0](bins)
+            bins.append(_bin(response[rows], self.response_edges))
+            effect[rows] = self.share * response[rows] + self._sums[1](bins)
+        return response, effect
+
+
+def fit(
+    features: ArrayLike,
+    treated: ArrayLike,
+    outcome: ArrayLike,
+    *,
+    propensity: ArrayLike | None = None,
+    seed: int = 0,
+) -> UpliftModel:
+    """Learn the effect of treatment. `propensity` is each row's known chance of being treated.
+
+    Rows with no outcome, or whose arm wasn't left to chance, are left out.
+    """
+    x = _matrix(features)
+    usable, t, y, e = _experiment(treated, outcome, propensity)
+    x, y = x[usable], _capped(y)
+    unit = y.std()
+    y = y / unit
+    edges = [_edges(column) for column in x.T]
+    bins = np.array(list(map(_bin, x.T, edges)))
+    # Dealt in turn, so that every fold has its share of each arm and of its buyers.
+    folds = np.empty(len(y), int)
+    folds[np.lexsort((np.random.default_rng(seed).random(len(y)), y, t))] = (
+        np.arange(len(y)) % FOLDS
+    )
+
+    response, with_offer = _regress(bins, y, 1.0 * t, folds, seed, leaf_rows=50)
+    _, without_offer = _regress(bins, y, 1.0 * ~t, folds, seed, leaf_rows=50)
+    psi = _pseudo_outcome(t, y, (1 - e) * with_offer + e * without_offer, e)
+    precision = e * (1 - e)
+
+    # The share is a posterior mean: in a small trial, noise alone could reverse the ranking.
+    level, mean_effect = np.abs(y[t]).mean(), np.average(psi, weights=precision)
+    variance = np.sum((precision * (psi - mean_effect)) ** 2) / precision.sum() ** 2 + 1e-12
+    share = (mean_effect * level / variance + PRIOR_SHARE / PRIOR_SHARE_SD**2) / (
+        level**2 / variance + 1 / PRIOR_SHARE_SD**2
+    )
+    response_edges = _edges(with_offer * unit)
+    bins = np.vstack([bins, _bin(with_offer * unit, response_edges)])
+    leaf_rows = int(50 / precision.mean())
+    correction, _ = _regress(bins, psi - share * with_offer, precision, folds, seed, leaf_rows)
+
+    sums = [[(box, value * unit) for box, value in rules] for rules in (response, correction)]
+    model = UpliftModel(edges, response_edges, sums[0], sums[1], float(share), [])
+    model.quantiles.extend(np.quantile(model.predict(x), np.linspace(0, 1, 501)).tolist())
+    return model
+
+
+def qini(
+    score: ArrayLike,
+    treated: ArrayLike,
+    outcome: ArrayLike,
+    expected: ArrayLike,
+    propensity: ArrayLike,
+) -> tuple[float, float]:
+    """The mean of psi * (rank - 0.5), for each 1,000 rows, and its standard error.
+
+    `expected` predicts the outcome without having seen it. A missing score ranks last.
+    """
+    t, y, m, e = (np.asarray(a, float) for a in (treated, outcome, expected, propensity))
+    return _area(_pseudo_outcome(t, y, m, e), _centred_ranks(score))
+
+
+def gate(
+    features: ArrayLike,
+    treated: ArrayLike,
+    outcome: ArrayLike,
+    baseline: ArrayLike,
+    later: ArrayLike,
+    *,
+    propensity: ArrayLike | None = None,
+    seed: int = 0,
+) -> Judgement:
+    """Fit on the earlier rows. Pass if, on the later ones, that beats `baseline` and chance."""
+    x, late = _matrix(features), np.asarray(later, bool)
+    t, y = np.asarray(treated), np.asarray(outcome)
+    e = None if propensity is None else np.broadcast_to(propensity, t.shape)
+    e_before, e_after = (None, None) if e is None else (e[~late], e[late])
+    try:
+        usable, t_after, y_after, chance = _experiment(t[late], y[late], e_after)
+        model = fit(x[~late], t[~late], y[~late], propensity=e_before, seed=seed)
+    except NotEnoughData:
+        return Judgement(False, np.nan, np.nan, np.nan, int(late.sum()))
+    response, effect = model._response_and_effect(x[late][usable])
+    residual = _capped(y_after) - (response - chance * effect)
+    psi = _pseudo_outcome(t_after, residual, 0.0, chance)
+    ours, theirs = _centred_ranks(effect), _centred_ranks(np.asarray(baseline)[late][usable])
+
+    def area_and_error(ranks: np.ndarray) -> tuple[float, float]:
+        # A small holdout that happens to have few buyers understates the usual error. The error
+        # over all possible draws of the holdout doesn't, so the larger of the two counts.
+        area, error = _area(psi, ranks)
+        redrawn = np.sqrt(np.sum((residual * ranks) ** 2 / (chance * (1 - chance)))) / len(psi)
+        return area, max(error, 1000 * float(redrawn))
+
+    (area, error), (gain, gain_error) = area_and_error(ours), area_and_error(ours - theirs)
+    passed = area > GATE_Z * error and gain > GATE_Z * gain_error
+    return Judgement(passed, area, _area(psi, theirs)[0], gain_error, len(psi))
+
+
+def _matrix(features: ArrayLike) -> np.ndarray:
+    matrix = np.asarray(features, float)
+    return matrix[:, None] if matrix.ndim == 1 else matrix
+
+
+def _experiment(
+    treated: ArrayLike, outcome: ArrayLike, propensity: ArrayLike | None
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """Which rows are usable, and their arm, outcome and propensity."""
+    t, y = np.asarray(treated, float), np.asarray(outcome, float)
+    e = np.broadcast_to(t.sum() / max(len(t), 1) if propensity is None else propensity, t.shape)
+    if not (np.isin(t, (0, 1)).all() and ((e >= 0) & (e <= 1)).all()):
+        raise ValueError("`treated` must be 0 or 1, and `propensity` from 0 to 1.")
+    usable = np.isfinite(y) & (e > 0) & (e < 1)
+    t, y = t[usable] == 1, y[usable]
+    if min(t.sum(), (~t).sum()) < MIN_ARM_ROWS:
+        raise NotEnoughData(
+            f"Uplift needs {MIN_ARM_ROWS} randomised rows in each arm, "
+            f"and has {t.sum()} treated and {(~t).sum()} held out."
+        )
+    if np.count_nonzero(y) < MIN_BUYERS or np.ptp(_capped(y)) == 0:
+        raise NotEnoughData(f"Uplift needs {MIN_BUYERS} buyers, and outcomes that differ.")
+    return usable, t, y, e[usable]
+
+
+def _capped(outcome: np.ndarray) -> np.ndarray:
+    """The largest 1% of non-zero amounts are capped, so that one buyer can't decide."""
+    cap = np.quantile(np.abs(outcome[outcome != 0]), 0.99, method="lower")
+    return np.clip(outcome, -cap, cap)
+
+
+def _pseudo_outcome(t: np.ndarray, y: np.ndarray, m: Any, e: np.ndarray) -> np.ndarray:
+    """Its expectation is the row's effect, whatever `m` is. A good `m` lowers its variance."""
+    return (t - e) / (e * (1 - e)) * (y - m)
+
+
+def _centred_ranks(score: ArrayLike) -> np.ndarray:
+    values = np.asarray(score, float)
+    values = np.where(np.isnan(values), -np.inf, values)
+    _, group, ties = np.unique(values, return_inverse=True, return_counts=True)
+    return (ties.cumsum() - ties / 2)[group] / len(values) - 0.5
+
+
+def _area(psi: np.ndarray, ranks: np.ndarray) -> tuple[float, float]:
+    if len(psi) < 2:
+        return np.nan, np.nan
+    terms = 1000 * (psi - psi.mean()) * ranks  # the ranks sum to 0, so centring moves no mean
+    return float(terms.mean()), float(terms.std(ddof=1) / np.sqrt(len(terms)))
+
+
+def _edges(column: np.ndarray) -> list[float]:
+    known = column[np.isfinite(column)]
+    edges = np.unique(known)
+    if len(edges) >= BINS:
+        edges = np.unique(np.quantile(known, np.arange(1, BINS) / (BINS - 1), method="lower"))
+    return edges[:-1].tolist()
+
+
+def _bin(column: np.ndarray, edges: list[float]) -> np.ndarray:
+    column = np.ascontiguousarray(column)
+    bins = (column == column).astype(np.uint8)
+    for edge in edges:  # for so few edges, this is quicker than a binary search
+        bins += column > edge
+    return bins.astype(np.intp)
+
+
+def _regress(
+    bins: np.ndarray,
+    y: np.ndarray,
+    weight: np.ndarray,
+    folds: np.ndarray,
+    seed: int,
+    leaf_rows: int,
+) -> tuple[list[Rule], np.ndarray]:
+    """Ridge, then boosted trees on what is left: the folds' mean, and out-of-fold predictions."""
+    from sklearn.ensemble import HistGradientBoostingRegressor
+    from sklearn.linear_model import BayesianRidge
+
+    weight = weight / weight[weight > 0].mean()
+    curves = np.array([_curves(column) for column in bins])
+    basis = np.hstack([curve[column] for curve, column in zip(curves, bins, strict=True)])
+    rules, out_of_fold = list[Rule](), np.empty(len(y))
+    for fold in range(FOLDS):
+        train, test = (folds != fold) & (weight > 0), (folds == fold) & (weight > 0)
+        ridge = BayesianRidge().fit(basis[train], y[train], weight[train])
+        found: list[Rule] = [([], float(ridge.intercept_))]
+        steps = np.einsum("cbk,ck->cb", curves, ridge.coef_.reshape(len(bins), -1))
+        found += [([(c, b, b + 1)], float(v)) for (c, b), v in np.ndenumerate(steps) if v]
+        left = y - ridge.predict(basis)
+        trees = HistGradientBoostingRegressor(
+            max_iter=150,
+            max_depth=3,
+            min_samples_leaf=leaf_rows,
+            early_stopping=True,
+            n_iter_no_change=10,
+            random_state=seed,
+        ).fit(
+            bins.T[train],
+            left[train],
+            weight[train],
+            X_val=bins.T[test],
+            y_val=left[test],
+            sample_weight_val=weight[test],
+        )
+        for (tree,) in trees._predictors[: trees.validation_score_.argmax()]:
+            found += _leaves(tree.nodes, 0, [])
+        out_of_fold[folds == fold] = _RuleSum(found)(list(bins[:, folds == fold]))
+        rules += found
+    merged: dict[tuple, float] = defaultdict(float)
+    for box, value in rules:
+        merged[tuple(sorted(box))] += value / FOLDS
+    return [(list(box), value) for box, value in merged.items()], out_of_fold
+
+
+def _curves(bins: np.ndarray) -> np.ndarray:
+    """For each bin: a line in the rank, a smaller (so more penalised) bend, and missingness."""
+    missing, counts = np.arange(BINS) == 0, np.bincount(bins, minlength=BINS)
+    shares = counts * ~missing / max(counts[1:].sum(), 1)
+    rank = shares.cumsum() - shares / 2 - 0.5
+    line = rank / max(np.sqrt(shares @ rank**2), 0.15) * ~missing
+    bend = (line**2 - shares @ line**2) * ~missing * (np.count_nonzero(shares) > 2)
+    return np.column_stack([line, bend / 2, missing])
+
+
+def _leaves(nodes: np.ndarray, index: int, box: list[tuple[int, int, int]]) -> list[Rule]:
+    node = nodes[index]
+    if node["is_leaf"]:
+        return [(box, float(node["value"]))]
+    column, cut = int(node["feature_idx"]), int(node["num_threshold"]) + 1
+    below = _leaves(nodes, node["left"], [*box, (column, 0, cut)])
+    return below + _leaves(nodes, node["right"], [*box, (column, cut, BINS)])
+
+
+class _RuleSum:
+    """Rules on the same columns share one lookup table, so a row costs no walk through trees."""
+
+    def __init__(self, rules: list[Rule]) -> None:
+        groups = defaultdict(list)
+        for box, value in rules:
+            groups[tuple(sorted({column for column, _, _ in box}))].append((box, value))
+        self.tables = []
+        for columns, group in sorted(groups.items()):
+            cuts = {column: {0} for column in columns}
+            for column, low, high in (bound for box, _ in group for bound in box):
+                cuts[column] |= {low, high}
+            cells = {
+                c: np.searchsorted(sorted(cuts[c]), range(BINS + 1), "right") - 1 for c in cuts
+            }
+            table = np.zeros([len(cuts[column]) for column in columns])
+            for box, value in group:
+                spans = {column: slice(0, BINS + 1) for column in columns}
+                for column, low, high in box:
+                    span, cell = spans[column], cells[column]
+                    spans[column] = slice(max(span.start, cell[low]), min(span.stop, cell[high]))
+                table[tuple(spans.values())] += value
+            strides = [stride // table.itemsize for stride in table.strides]
+            offsets = {c: cells[c] * stride for c, stride in zip(columns, strides, strict=True)}
+            self.tables.append((offsets, table.ravel()))
+
+    def __call__(self, bins: list[np.ndarray]) -> np.ndarray:
+        total = np.zeros(len(bins[0]))
+        for offsets, table in self.tables:
+            total += table.take(sum(offset.take(bins[c]) for c, offset in offsets.items()))
+        return total
