@@ -49,9 +49,9 @@ def invented_words(count, rng):
     syllables = np.array(
         [c + v + e for c in "BCDFGHKLMNPRSTVZ" for v in "AEIOU" for e in ("", "N", "R", "L")]
     )
-    return [
-        "".join(parts[: 2 + at % 2]) for at, parts in enumerate(rng.choice(syllables, (count, 3)))
-    ]
+    lengths = rng.choice([2, 3, 4], count, p=[0.02, 0.78, 0.2])
+    parts = rng.choice(syllables, (count, 4)).tolist()
+    return ["".join(each[:length]) for each, length in zip(parts, lengths, strict=True)]
 
 
 def simulated_descriptors(count, seed=0):

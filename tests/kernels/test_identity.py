@@ -17,6 +17,7 @@ from spendgraph.kernels.identity import (
     find_brands,
     identify,
     placement,
+    reading,
 )
 
 DAY = date(2024, 6, 30)
@@ -31,7 +32,7 @@ def place(seen, earlier=NOTHING, review=True, **options):
     result = identify(seen, earlier, as_of=DAY, review=review, **options)
     assert list(result.columns) == list(COLUMNS)
     assert result.merchant_id.is_unique
-    result = result.set_index(result.merchant_id.to_numpy())
+    result = result.set_index(result.merchant_id.to_numpy()).sort_index()
     assert (result.brand_id[result.outlet_id].to_numpy() == result.brand_id).all()
     assert (result.outlet_id[result.outlet_id].to_numpy() == result.outlet_id).all()
     assert (result.groupby("brand_id").brand.nunique() == 1).all()
@@ -217,6 +218,23 @@ def test_a_night_places_new_branches_and_spellings():
     assert found.outlet_id["SQ *BLUE HERON COFFEE ROAS"] == "BLUE HERON COFFEE ROASTERS"
 
 
+def test_a_new_terminal_is_the_same_outlet_unless_both_trade_at_once():
+    old = merchant("m1", name="ZORBA GRILL", days=(0, 90))
+    for start, outlet in ((95, "m1"), (60, "m2")):
+        new = merchant("m2", name="SQ *ZORBA GRILL", days=(start, 180), customers=[999])
+        assert place(pd.DataFrame([old, new])).outlet_id["m2"] == outlet
+
+
+def test_towns_are_left_out_of_names_and_cut_names_are_found():
+    shops = {"ANNAS FLOWERS": 5992, "BOLT CYCLES": 5940, "CRUMB BAKERY": 5462, "DUNE BOOKS": 5942}
+    seen = [merchant(f"{shop} HALIFAX", code) for shop, code in shops.items()]
+    seen += [merchant("ELMWOOD DENTAL CARE HAL"), merchant("SQ *FOXGLOVE GARDEN SUP")]
+    found = place(pd.DataFrame(seen))
+    assert {*map(str.title, shops), "Elmwood Dental Care"} < set(found.brand)
+    assert find_brands("Foxglove Garden Supplies", found)[0] == "brand:foxglove-garden-sup"
+    assert find_brands("Dune Books Outlet", found) == (None, ["brand:dune-books"])
+
+
 def test_finding_brands():
     named = pd.DataFrame({"merchant_id": ["m1", "m2", "m3"], "name": ["Zorba", "Twin", "Twin"]})
     found = place([*DEPOTS, "TIM HORTONS #1", "HOME HARDWARE", "M00396"])
@@ -265,7 +283,8 @@ def test_row_order_repeats_and_chunks_change_nothing(seed, monkeypatch):
     calls = []
     place(seen, map_chunks=shipped)
     assert not calls
-    monkeypatch.setattr(placement, "CHUNK", 400)
+    for module in (placement, reading):
+        monkeypatch.setattr(module, "CHUNK", 400)
     pd.testing.assert_frame_equal(place(seen, map_chunks=shipped), found)
     assert calls[0] == 4
 

@@ -14,9 +14,9 @@ _SAME_TRADE = {
 }
 
 
-def trades_of(mcc: pd.Series) -> np.ndarray:
+def trades_of(mcc: np.ndarray) -> np.ndarray:
     """The MCC, with codes for one trade made equal; NaN where it is unknown."""
-    trades = mcc.to_numpy(float, na_value=np.nan, copy=True)
+    trades = mcc.copy()
     for (first, last), trade in _SAME_TRADE.items():
         trades[(trades >= first) & (trades <= last)] = trade
     return trades
@@ -33,7 +33,8 @@ def commonest(groups: np.ndarray, values: np.ndarray, weights: np.ndarray) -> pd
 def pooled(rows: pd.DataFrame, groups: np.ndarray) -> pd.DataFrame:
     """The behaviour of groups numbered from 0. A union's MinHash is the least of its parts'."""
     weights = rows.purchases.to_numpy(float) + 0.01
-    pool = rows.groupby(groups).agg({"purchases": "sum"} | dict.fromkeys(MINHASHES, "min"))
+    hashes = dict.fromkeys(rows.columns.intersection(MINHASHES), "min")
+    pool = rows.groupby(groups).agg({"purchases": "sum"} | hashes)
     pool["trade"] = commonest(groups, rows.trade.to_numpy(), weights)
     priced = weights * (rows.ticket > 0)
     logs = np.log(rows.ticket.where(rows.ticket > 0, 1)) * priced

@@ -17,7 +17,7 @@ from spendgraph.kernels.identity.chains import (
 )
 from spendgraph.kernels.identity.columns import CONFIDENT
 from spendgraph.kernels.identity.descriptors import stem_of
-from spendgraph.kernels.identity.spelling import spelling_links, word_weights
+from spendgraph.kernels.identity.spelling import as_arrow, spelling_links, word_weights
 
 CONFIDENCE = {
     "name": 1.0,
@@ -51,7 +51,9 @@ def group_names(
     """
     count, stems = len(names), names.stem.to_numpy()
     links = {
-        "spelling": spelling_links(stems, names.trade.to_numpy(), word_weights(stems), map_chunks)
+        "spelling": spelling_links(
+            stems, names.trade.to_numpy(), word_weights(stems, as_arrow(stems)), map_chunks
+        )
     }
     spelling = components(count, *links.values())
     main = heaviest(names, spelling)

@@ -70,7 +70,7 @@ def _branches(table: pd.DataFrame, depth: int, usual_legal: float) -> pd.DataFra
     stores = total(table.bare * table.numbers) >= np.maximum(3, size / 3)
     busy = total(table.bare * table.purchases) >= np.maximum(50, total(table.purchases) / 10)
     established = (stores | busy) & (leads >= 0.6)
-    telling = (size >= 3) | (plain >= 0.5) | (depth > 1)
+    telling = (size >= 3) | bare | (depth > 1)
     namelike = ((leads >= 0.85) & telling) | (bare & (leads >= 0.6) & (plain >= 0.5))
     # A word that starts very many names is mostly a trade, such as FARMACIA, unless it is all but
     # never used otherwise, and places or store numbers follow it.

@@ -23,3 +23,5 @@ COLUMNS: dict[str, tuple[str, str]] = {
 }
 
 CONFIDENT = 0.8
+GIVEN = ["alias", "stated"]
+"""The bases that are the bank's own word."""

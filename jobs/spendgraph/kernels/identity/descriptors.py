@@ -38,6 +38,7 @@ _LETTER = re.compile(r"[^\W_]")
 _CONNECTIVE = re.compile(rf"(?<= )(?:{'|'.join(sorted(CONNECTIVES))})(?= )")
 _CAPITAL = re.compile(r"(?<![\w'\u2019])\w|\b[b-df-hj-np-tv-xz]{2,4}\b")
 _LETTERED_STORE = re.compile(r"[a-z]\d{2,5}")
+_ASCII_WORD = re.compile("[a-z0-9]+")
 _DIGIT = re.compile(r"\d")
 _KEY = re.compile(
     r"[a-z0-9_:/-]*|[\w:/+=.-]*[\d_][\w:/+=-]*|.*\|.*|\d+[:_/].*", re.ASCII | re.DOTALL
@@ -53,15 +54,16 @@ def _word() -> re.Pattern[str]:
 
 def fold(text: str) -> str:
     """Lower case, without accents and apostrophes."""
-    text = _APOSTROPHES.sub("", text[:MAX_CHARACTERS])
+    text = text[:MAX_CHARACTERS]
     if text.isascii():
-        return text.lower()
+        return text.lower().replace("'", "").replace("`", "")
+    text = _APOSTROPHES.sub("", text)
     plain = _ACCENTS.sub("", unicodedata.normalize("NFKD", text).casefold())
     return unicodedata.normalize("NFC", plain).translate(_UNACCENTED)
 
 
 def words_of(folded: str) -> list[str]:
-    return _word().findall(folded)
+    return (_ASCII_WORD if folded.isascii() else _word()).findall(folded)
 
 
 def brand_id_of(text: str) -> str:
@@ -108,12 +110,6 @@ def display_name(stem: str, text: str) -> str:
     return " ".join(name.replace("*", " ").split())
 
 
-def established(processors: Iterable[str | None], stems: Iterable[str | None]) -> set[str]:
-    """The processors that earlier descriptors have shown."""
-    sellers = Counter(p for p, _ in set(zip(processors, stems, strict=True)) if isinstance(p, str))
-    return {p for p, count in sellers.items() if count >= MIN_SELLERS}
-
-
 def is_key(merchant_id: str) -> bool:
     """Whether an id looks made by a database (M00396, a UUID, 12|DELI, shop), not by a till."""
     return _KEY.fullmatch(merchant_id[:MAX_CHARACTERS]) is not None
@@ -149,7 +145,10 @@ def parse(text: str, processors: Set[str]) -> tuple[str | None, str, str | None,
     >>> parse("SQ *THE BLUE CAFE #0012 TORONTO", set())
     ('sq', 'blue cafe', '12', False)
     """
-    text = _WEB.sub(" ", _PHONE.sub(" ", _PADDED_PLACE.sub("", fold(text.strip()))))
+    text = fold(text.strip())
+    for sign, noise in (("  ", _PADDED_PLACE), ("-", _PHONE), ("(", _PHONE), (".", _WEB)):
+        if sign in text:
+            text = noise.sub(" ", text)
     processor = None
     while "*" in text:
         head, _, rest = text.partition("*")
@@ -204,5 +203,7 @@ def _join_initials(words: list[str]) -> list[str]:
 
 def _stem(words: list[str]) -> str:
     words = _join_initials(words)
+    if LEGAL_FORMS.isdisjoint(words) and CONNECTIVES.isdisjoint(words):
+        return " ".join(words)
     kept = [w for at, w in enumerate(words) if w not in LEGAL_FORMS or at == 0]
     return " ".join([w for w in kept if w not in CONNECTIVES] or kept)

@@ -15,6 +15,22 @@ def store_numbers(rows: pd.DataFrame) -> pd.Series:
     return rows.store.mask(orders.reindex(rows.index, fill_value=False))
 
 
+def new_terminals(rows: pd.DataFrame) -> np.ndarray:
+    """Pairs of positions in a brand whose ids each stopped just before the next one started."""
+    brands = pd.factorize(rows.brand_id.where(rows.stem.notna(), rows.merchant_id))[0]
+    spans = rows[["first_purchase", "last_purchase", "purchases", "trade", "number"]]
+    spans = spans.assign(at=np.arange(len(rows)))
+    previous = spans.groupby(brands).shift()
+    follows = (
+        (spans.first_purchase - previous.last_purchase).dt.days.between(1, 30)
+        & (spans.trade == previous.trade)
+        & (np.minimum(spans.purchases, previous.purchases) >= 3)
+        & (spans.number.isna() | previous.number.isna())
+    )
+    in_turn = (follows | previous["at"].isna()).groupby(brands).transform("all")
+    return np.column_stack([previous["at"], spans["at"]])[follows & in_turn].astype(int)
+
+
 def place_outlets(
     rows: pd.DataFrame, place: pd.Series, heirs: np.ndarray, settled: np.ndarray
 ) -> np.ndarray:

@@ -1,25 +1,25 @@
 """Placing every merchant id in a brand and an outlet, so that ids hold from night to night."""
 
-from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from datetime import date
-from functools import partial
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from spendgraph.kernels.identity import descriptors
 from spendgraph.kernels.identity.behaviour import MINHASHES, successions, trades_of
-from spendgraph.kernels.identity.columns import COLUMNS
-from spendgraph.kernels.identity.descriptors import brand_id_of, key_of
-from spendgraph.kernels.identity.outlets import place_outlets, store_numbers
-from spendgraph.kernels.identity.review import GIVEN, adopt_ids, former_ids, place_new, review_all
+from spendgraph.kernels.identity.columns import COLUMNS, GIVEN
+from spendgraph.kernels.identity.descriptors import brand_id_of, key_of, stem_of
+from spendgraph.kernels.identity.night import adopt_ids, place_new, related
+from spendgraph.kernels.identity.outlets import new_terminals, place_outlets, store_numbers
+from spendgraph.kernels.identity.reading import CHUNK, PARSED, read
+from spendgraph.kernels.identity.review import former_ids, review_all
+from spendgraph.kernels.identity.spelling import as_arrow
 
-CHUNK = 50_000
 DATES = ["first_purchase", "last_purchase"]
-PARSED = ["processor", "stem", "store", "legal"]
+MEASURES = ["purchases", "mcc", "ticket"]
+PLACED = ["outlet_id", "brand_id", "brand", "basis", "confidence", "former_brand_ids"]
 
 
 def identify(
@@ -40,53 +40,77 @@ def identify(
     result. A review groups all ids afresh. Any other call places only those that are new or
     whose alias or stated brand has changed.
     """
-    rows = _combine(seen, earlier, review)
     review = review or earlier.empty
-    before = rows[["brand_id", "basis", "former_brand_ids"]].copy()
-    given, source = _given_brands(rows.merchant_id, stated, aliases)
-    given_id = given.map({name: brand_id_of(name) for name in given.dropna().unique()})
-    changed = np.where(given.notna(), given_id != rows.brand_id, rows.basis.isin(GIVEN))
+    rows = _combine(seen, earlier, review)
+    rows["given"], source = _given_brands(rows.merchant_id, stated, aliases)
+    is_given = rows.given.notna()
+    ids = {name: brand_id_of(name) for name in rows.given[is_given].unique()}
+    rows["given_id"] = rows.given.map(ids).astype(object)
+    changed = np.where(is_given, rows.given_id != rows.brand_id, rows.basis.isin(GIVEN))
     due = rows.brand_id.isna().to_numpy() | changed | review | (not match_names)
+    rows["due"], rows["changed"] = due, changed
     if due.sum() <= CHUNK:
         map_chunks = map
-    # An id that leaves a brand by the bank's word takes nothing of that brand with it.
-    rows.loc[changed, ["brand_id", "outlet_id"]] = None
 
-    names = [*sorted(filter(None, listed)), *sorted(given.dropna().unique())]
+    names = [*sorted(filter(None, listed)), *sorted(ids)]
     names = [name for name in names if not name.startswith("brand:")]
     known = {key: name for name in names if (key := key_of(name))}
-    if match_names:
-        _parse(rows, due, map_chunks)
-        _keep_numbers_in_names(rows, due, known)
-    else:
+    rows["legal"] = None
+    if not match_names:
         rows[[*PARSED, "outlet_id"]] = None
-    rows["number"] = store_numbers(rows)
-    rows["given"] = given.notna()
-    rows["spelling"] = rows.stem
-    heirs = successions(rows[rows.stem.notna()]) if review else np.empty((0, 2), int)
-    heirs = np.flatnonzero(rows.stem.notna())[heirs]
-    if review and rows.stem.notna().any():
-        review_all(rows, heirs, known, map_chunks)
     elif due.any():
-        if fresh := set(given[changed & given.notna() & ~given_id.isin(before.brand_id)]):
-            adopt_ids(rows, fresh)
-        place_new(rows, due, known, map_chunks)
+        rows.loc[due, PARSED] = read(rows, due, known, map_chunks)
 
-    opaque = due & rows.stem.isna()
-    _set(
-        rows,
-        opaque,
-        brand_id=rows.merchant_id,
-        brand=rows.name.fillna(rows.merchant_id),
-        basis="id",
-        confidence=1.0,
-    )
-    _set(rows, given.notna(), brand_id=given_id, brand=given, basis=source, confidence=1.0)
-    rows["brand"] = _titles(rows, names)
+    touched = due
+    if not review and due.any():
+        stems = [*rows.stem[due].dropna(), *map(stem_of, rows.given[changed & is_given].unique())]
+        brand_ids = [*rows.brand_id[changed].dropna(), *rows.given_id[due].dropna()]
+        touched = due | related(rows, stems, brand_ids, known)
+    if touched.any():
+        part = _earliest_first(rows[touched])
+        placed = _place(part.reset_index(drop=True), rows, review, known, map_chunks)
+        placed["brand"] = _titles(placed, names)
+        for column in PLACED:
+            values = rows[column].to_numpy(copy=True)
+            values[part.index] = placed[column]
+            rows[column] = values
+    rows.loc[is_given, "basis"] = source[is_given]
+    return _finish(rows)
+
+
+def _place(
+    rows: pd.DataFrame,
+    everyone: pd.DataFrame,
+    review: bool,
+    known: Mapping[str, str],
+    map_chunks: Callable,
+) -> pd.DataFrame:
+    """Fill in the PLACED columns of whole brands, whose rows come earliest first."""
+    before, due = rows[["brand_id", "former_brand_ids"]].copy(), rows.due.to_numpy()
+    # An id that leaves a brand by the bank's word takes nothing of that brand with it.
+    rows.loc[rows.changed, ["brand_id", "outlet_id"]] = None
+    rows["number"], rows["spelling"] = store_numbers(rows), rows.stem
+    has_stem, is_given = rows.stem.notna(), rows.given.notna()
+    heirs = np.empty((0, 2), int)
+    if not review:
+        adopt_ids(
+            rows, set(rows.given[rows.changed & is_given & ~rows.given_id.isin(before.brand_id)])
+        )
+        place_new(rows, due, everyone, known, map_chunks)
+    elif has_stem.any():
+        heirs = np.flatnonzero(has_stem)[successions(rows[has_stem])]
+        review_all(rows, heirs, known, map_chunks)
+
+    own_name = rows.name.where(rows.name.notna(), rows.merchant_id)
+    _set(rows, due & ~has_stem, brand_id=rows.merchant_id, brand=own_name, basis="id", confidence=1)
+    _set(rows, is_given, brand_id=rows.given_id, brand=rows.given, confidence=1)
+    if review:
+        heirs = np.concatenate([heirs, new_terminals(rows)])
+    # An id with a name of its own stands for a terminal, so only a store number joins it to others.
     place = rows.number.where(rows.number.notna() | rows.name.notna(), rows.spelling)
     rows["outlet_id"] = place_outlets(rows, place, heirs, ~due)
     rows["former_brand_ids"] = former_ids(before, rows.brand_id)
-    return _finish(rows)
+    return rows
 
 
 def _set(rows: pd.DataFrame, where: pd.Series, **values: pd.Series | str | float) -> None:
@@ -94,41 +118,47 @@ def _set(rows: pd.DataFrame, where: pd.Series, **values: pd.Series | str | float
         rows[column] = np.where(where, value, rows[column])
 
 
-def _typed(frame: pd.DataFrame, columns: list[str]) -> pd.DataFrame:
-    frame = frame.reindex(columns=columns).reset_index(drop=True)
+def _typed(frame: pd.DataFrame, columns: list[str]) -> dict[str, np.ndarray]:
+    """Writable arrays of dates, floats and objects, with nulls for a column that is missing."""
+    arrays = {}
     for column in columns:
+        values = frame.get(column, pd.Series(np.nan, frame.index))
         if column in DATES:
-            frame[column] = pd.to_datetime(frame[column]).astype("datetime64[s]")
-        elif column in ("purchases", "mcc", "ticket", "confidence", *MINHASHES):
-            frame[column] = pd.to_numeric(frame[column]).to_numpy(float, na_value=np.nan)
+            arrays[column] = pd.to_datetime(values).to_numpy("datetime64[s]", copy=True)
+        elif column in (*MEASURES, "confidence", *MINHASHES):
+            arrays[column] = pd.to_numeric(values).to_numpy(float, True, np.nan)
         else:
-            frame[column] = frame[column].astype(object).to_numpy(object, na_value=None)
-    return frame
+            arrays[column] = values.astype(object).to_numpy(object, True, None)
+    return arrays
 
 
 def _combine(seen: pd.DataFrame, earlier: pd.DataFrame, review: bool) -> pd.DataFrame:
-    """All ids, earliest first. Counts are replaced, never added, since days may be read twice."""
-    measures = ["purchases", "mcc", "ticket"]
-    seen = _typed(seen, ["merchant_id", "name", *measures, *DATES, *MINHASHES])
-    earlier = _typed(earlier, list(COLUMNS))
-    new = seen.merchant_id[~seen.merchant_id.isin(earlier.merchant_id)]
-    ids = pd.Index(np.concatenate([earlier.merchant_id, new]))
-    rows = earlier.reindex(range(len(ids))).assign(merchant_id=ids)
-    rows[MINHASHES] = np.nan
-    seen.index = ids.get_indexer(seen.merchant_id)
-    old = rows.loc[seen.index]
-    fresh = (seen.purchases > 0) & (review | ~(old.purchases > 0))
-    for column in [*measures, *MINHASHES]:
-        taken = seen[column].notna() & (fresh | old[column].isna())
-        rows.loc[seen.index[taken], column] = seen[column][taken]
-    rows.loc[seen.index, "name"] = seen.name.where(seen.name.notna(), old.name)
-    rows.loc[seen.index, "first_purchase"] = np.fmin(seen.first_purchase, old.first_purchase)
-    rows.loc[seen.index, "last_purchase"] = np.fmax(seen.last_purchase, old.last_purchase)
-    rows["purchases"] = rows.purchases.fillna(0)
-    rows["trade"] = trades_of(rows.mcc)
-    keys = pa.table({"day": rows.first_purchase, "id": pa.array(ids, pa.string())})
-    order = pc.sort_indices(keys, [("day", "ascending"), ("id", "ascending")])
-    return rows.take(order.to_numpy()).reset_index(drop=True)
+    """The earlier ids, then the new. Counts are replaced, not added, as days may be read twice."""
+    hashes = MINHASHES * review
+    news = _typed(seen, ["merchant_id", "name", *MEASURES, *DATES, *hashes])
+    columns = _typed(earlier, [*COLUMNS, *hashes])
+    at = pd.Index(columns["merchant_id"]).get_indexer(news["merchant_id"])
+    new = np.flatnonzero(at < 0)
+    new = new[pc.sort_indices(as_arrow(news["merchant_id"][new])).to_numpy()]
+    at[new] = len(earlier) + np.arange(len(new))
+    blank = _typed(pd.DataFrame(index=new), list(columns))
+    columns = {name: np.concatenate([columns[name], blank[name]]) for name in columns}
+
+    fresh = (news["purchases"] > 0) & (review | ~(columns["purchases"][at] > 0))
+    for name, values in news.items():
+        held = columns[name][at]
+        if name in DATES:
+            values = (np.fmin if name == "first_purchase" else np.fmax)(values, held)
+        elif name in MEASURES:
+            values = np.where(fresh | np.isnan(held), values, held)
+        columns[name][at] = np.where(pd.isna(values), held, values)
+    columns["purchases"] = np.nan_to_num(columns["purchases"])
+    return pd.DataFrame(columns | {"trade": trades_of(columns["mcc"])}, copy=False)
+
+
+def _earliest_first(rows: pd.DataFrame) -> pd.DataFrame:
+    keys = pa.table({"day": rows.first_purchase, "id": as_arrow(rows.merchant_id)})
+    return rows.take(pc.sort_indices(keys, [("day", "ascending"), ("id", "ascending")]).to_numpy())
 
 
 def _given_brands(
@@ -151,71 +181,17 @@ def _given_brands(
     return alias.where(alias.notna(), own), alias.notna().map({True: "alias", False: "stated"})
 
 
-def _parse(rows: pd.DataFrame, due: np.ndarray, map_chunks: Callable) -> None:
-    """Fill in the PARSED columns of the rows that are due. An opaque id gets no stem."""
-    texts = rows.name.where(rows.name.notna(), rows.merchant_id)[due]
-    starred = texts[texts.str.contains("*", regex=False)]
-    processors = descriptors.learn_processors(zip(starred, rows.trade[starred.index], strict=True))
-    processors |= descriptors.established(rows.processor, rows.stem)
-    codes, distinct = pd.factorize(texts)
-    chunks = [list(distinct[start : start + CHUNK]) for start in range(0, len(distinct), CHUNK)]
-    parts = map_chunks(partial(descriptors.parse_all, processors=processors), chunks)
-    parsed = pd.DataFrame([row for part in parts for row in part], columns=PARSED, dtype=object)
-    parsed = parsed.take(codes).set_index(texts.index)
-    keys = rows.name[due].isna() & texts.map(descriptors.is_key).astype(bool)
-    # Few names start with a number. If most ids do, they are compound keys such as 367 DELI.
-    unnamed = rows.merchant_id[rows.name.isna()]
-    numbered = pc.match_substring_regex(pa.array(unnamed, pa.string()), r"^\d+\W").to_numpy(False)
-    if numbered.sum() > max(len(unnamed) / 2, 5):
-        keys |= texts.index.isin(unnamed.index[numbered])
-    plain = parsed.stem[~keys & parsed.processor.isna()]
-    names = {stem.replace(" ", "") for stem in {*plain, *rows.stem[~due].dropna()}}
-    # SHOPPERSDRUGMART0949 looks like a serial number, unless its letters are a name elsewhere.
-    keys &= ~(parsed.stem.isin(names) & (parsed.stem.map(len) > 5) & texts.map(str.isupper))
-    # WAL*MART looks like a processor and its seller, unless the two make a name elsewhere.
-    unproven = parsed[parsed.processor.notna() & ~parsed.processor.isin(processors)]
-    for at, prefix, stem in zip(unproven.index, unproven.processor, unproven.stem, strict=True):
-        if prefix + stem.partition(" ")[0] in names:
-            parsed.loc[at, ["processor", "stem"]] = None, f"{prefix} {stem}"
-    serial = parsed.stem.isin(descriptors.PLACEHOLDERS) | (parsed.stem == "")
-    parsed[keys | serial] = None
-    rows["legal"] = None
-    rows.loc[due, PARSED] = parsed
-
-
-def _keep_numbers_in_names(rows: pd.DataFrame, due: np.ndarray, known: Mapping[str, str]) -> None:
-    """PIZZA 73 is no branch of PIZZA: a common word needs its number, as a known name may."""
-    short = rows.loc[due & rows.store.notna(), ["stem", "store"]]
-    short = short[short.store.map(len) <= 3]
-    if short.empty:
-        return
-    inside = Counter(
-        " ".join(stem.partition(" ")[2] for stem in rows.stem.dropna().unique()).split()
-    )
-    stores = rows.store[rows.stem.isin(set(short.stem))].groupby(rows.stem).nunique().to_dict()
-    whole = [
-        (inside[stem] >= 10 and stores[stem] < inside[stem] / 10 + 1)
-        or stem.replace(" ", "") + store in known
-        for stem, store in zip(short.stem, short.store, strict=True)
-    ]
-    rows.loc[short.index[whole], "stem"] = (short.stem + " " + short.store)[whole]
-    rows.loc[short.index[whole], "store"] = None
-
-
 def _titles(rows: pd.DataFrame, names: list[str]) -> np.ndarray:
     """One name for each brand: the bank's own spelling, or else that of its earliest row."""
     brands, ids = pd.factorize(rows.brand_id)
-    order = np.lexsort((rows.given, brands))
+    order = np.lexsort((rows.given.notna(), brands))
     titles = rows.brand.to_numpy()[order[np.unique(brands[order], return_index=True)[1]]]
     spelt = {brand_id_of(name): name for name in names}
-    return np.array([spelt.get(*each) for each in zip(ids, titles, strict=True)], object)[brands]
+    return np.array(list(map(spelt.get, ids, titles)), object)[brands]
 
 
 def _finish(rows: pd.DataFrame) -> pd.DataFrame:
-    result = rows[list(COLUMNS)].astype({"purchases": "int64", "mcc": "Int32", "confidence": float})
-    for column, (kind, _) in COLUMNS.items():
-        if kind == "date":
-            result[column] = result[column].to_numpy("datetime64[D]").astype(object)
-        elif kind == "string":
-            result[column] = result[column].astype(object).to_numpy(object, na_value=None)
-    return result
+    columns = {name: rows[name] for name in COLUMNS}
+    columns |= {name: rows[name].to_numpy("datetime64[D]").astype(object) for name in DATES}
+    columns |= {"purchases": rows.purchases.astype("int64"), "mcc": rows.mcc.astype("Int32")}
+    return pd.DataFrame(columns, copy=False)

@@ -1,10 +1,11 @@
 """Stems that are one name misspelt, abbreviated or cut short."""
 
-from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from math import log
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 from rapidfuzz import fuzz, process
 from rapidfuzz.distance import OSA
 
@@ -16,12 +17,29 @@ CLOSE = 0.75
 MIN_VOCABULARY = 300
 
 
-def word_weights(stems: Iterable[str]) -> dict[str, float]:
-    """Each word's squared inverse frequency, so that rare words decide a match."""
-    stems = list(stems)
-    counts = Counter(" ".join(stems).split())
-    total = max(len(stems), MIN_VOCABULARY)
-    return {word: log(1 + total / (count + 2)) ** 2 for word, count in counts.items()}
+def as_arrow(texts: Collection[str | None]) -> pa.Array:
+    return pa.array(texts, pa.large_string(), from_pandas=True)
+
+
+def is_in(texts: pa.Array, wanted: Collection[str]) -> np.ndarray:
+    return pc.is_in(texts, as_arrow(wanted), skip_nulls=True).to_numpy(zero_copy_only=False)
+
+
+def word_counts(
+    stems: pa.Array, wanted: Collection[str], skip_first: bool = False
+) -> dict[str, int]:
+    """How often the stems hold each wanted word that they hold at all."""
+    words = pc.list_slice(pc.ascii_split_whitespace(stems.drop_null()), int(skip_first)).flatten()
+    counts = words.filter(is_in(words, wanted)).value_counts()
+    return dict(zip(*(column.to_pylist() for column in counts.flatten()), strict=True))
+
+
+def word_weights(stems: Iterable[str], all_stems: pa.Array) -> dict[str, float]:
+    """The squared inverse frequency of each word of the stems, so that rare words decide."""
+    counts = word_counts(all_stems, " ".join(stems).split())
+    total = max(len(all_stems), MIN_VOCABULARY)
+    weights = {count: log(1 + total / (count + 2)) ** 2 for count in set(counts.values())}
+    return {word: weights[count] for word, count in counts.items()}
 
 
 def abbreviates(short: str, word: str) -> bool:
@@ -112,7 +130,7 @@ def _neighbours(
     )
     codes = []
     for keys in orders:
-        order = np.array(sorted(range(len(keys)), key=keys.__getitem__), dtype=int)
+        order = pc.sort_indices(as_arrow(keys)).to_numpy().astype(int)
         for step in range(1, NEIGHBOURS + 1):
             one, other = order[:-step], order[step:]
             wanted = slice(None) if among is None else among[one] | among[other]
