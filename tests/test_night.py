@@ -16,7 +16,7 @@ from spendgraph.simulate.bank import LAST_DAY
 
 MARKETING = [
     *("likelihood_models", "purchase_likelihood", "customer_segments", "recommendations"),
-    *("campaign_salience", "customer_salience", "offers", "campaign_draws"),
+    *("campaign_salience", "customer_salience", "offers", "campaign_draws", "uplift_models"),
 ]
 
 

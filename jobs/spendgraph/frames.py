@@ -99,9 +99,10 @@ def cents() -> Column:
     return F.rint(F.col("amount").cast("double") * 100).cast("long").alias("cents")
 
 
-def revenue() -> Column:
+def revenue(amount: Column | None = None) -> Column:
     """The sum of amounts, exact in a currency with three decimals too."""
-    thousandths = F.rint(F.col("amount").cast("double") * 1000).cast("long")
+    amount = F.col("amount") if amount is None else amount
+    thousandths = F.rint(amount.cast("double") * 1000).cast("long")
     return (F.sum(thousandths).cast("decimal(20,0)") / 1000).cast("decimal(18,3)")
 
 

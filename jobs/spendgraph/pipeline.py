@@ -7,7 +7,7 @@ from functools import partial
 
 from spendgraph import tables as t
 from spendgraph.cadence import Cadence
-from spendgraph.campaigns import offers, salience
+from spendgraph.campaigns import lift, offers, salience, uplift_training
 from spendgraph.credit import decisions
 from spendgraph.customers import likelihood, profiles
 from spendgraph.declare import Job
@@ -115,6 +115,15 @@ def jobs(s: Settings) -> list[Job]:
             model="likelihood",
         ),
         Job(
+            "uplift_model",
+            partial(uplift_training.train, marketing=s.marketing, seed=s.seed),
+            reads={"draws": t.CAMPAIGN_DRAWS.earlier(), **versions, **last_year, **known},
+            writes=(t.UPLIFT_MODELS, t.MODEL_METRICS),
+            cadence=MONTHLY,
+            needs=("consent", "campaigns"),
+            model="uplift",
+        ),
+        Job(
             "rewards",
             partial(entries.entries, settings=s.rewards, timezone=s.timezone),
             reads={"adjustments": t.ADJUSTMENTS.to_date(), **promises},
@@ -193,6 +202,7 @@ def jobs(s: Settings) -> list[Job]:
                 "segments": t.CUSTOMER_SEGMENTS.now(),
                 "likelihoods": t.PURCHASE_LIKELIHOOD.now(),
                 "models": t.LIKELIHOOD_MODELS.newest(),
+                "uplift_models": t.UPLIFT_MODELS.newest(),
                 "events": t.OFFER_EVENTS.to_date(),
                 "offer_counts": t.OFFER_COUNTS.earlier(),
                 "redemptions": t.REDEMPTIONS.now(),
@@ -217,12 +227,14 @@ def jobs(s: Settings) -> list[Job]:
         ),
         Job(
             "campaign_lift",
-            partial(offers.lift),
+            partial(lift.lift, marketing=s.marketing),
             reads={
                 "draws": t.CAMPAIGN_DRAWS.earlier(),
                 **versions,
+                "standings": t.CAMPAIGN_SALIENCE.now(),
+                "events": t.OFFER_EVENTS.to_date(),
                 "purchases": t.PURCHASES.to_date(),
-                **identities,
+                **known,
             },
             writes=(t.CAMPAIGN_LIFT,),
             cadence=NIGHTLY,

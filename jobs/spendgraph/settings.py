@@ -192,6 +192,7 @@ class OfferSettings(Section):
     activity_alpha: Share = doc(0.5, "Weight of counts against amounts in activity")
     loyalty_alpha: Share = doc(0.5, "The same in loyalty")
     user_weight: Share = doc(0.7, "Of user_salience against the campaign's")
+    uplift_weight: Share = doc(0.5, "Of uplift against user_salience, once it has earned its place")
     weights: Weights = Weights()
 
 

@@ -221,6 +221,8 @@ CAMPAIGNS = Table(
         "extras": Column("map<string,string>", "Other languages: title_fr, description_fr, ..."),
         "changed_by": text("Who last edited the row, as the sheet says"),
         "brand": text("The brand that it is for, as typed"),
+        "lapsed_days": number("Audience: past customers with no purchase in so many days"),
+        "competitors": text("Audience: customers of any of these brands, as typed"),
     },
     key=("campaign_id",),
 )
@@ -238,6 +240,7 @@ CAMPAIGN_VERSIONS = Table(
         **ADVERTISER,
         "holdout": number("Share of the audience held out"),
         "holdout_seed": count("The seed that chose them"),
+        "competitor_ids": Column("array<string>", "The brands that competitors was taken to mean"),
     },
     key=("campaign_id", "version"),
     record=True,
@@ -445,6 +448,13 @@ LIKELIHOOD_MODELS = Table(
     MONTHLY,
     key=("model",),
 )
+UPLIFT_MODELS = Table(
+    "uplift_models",
+    "One row per month: the uplift model, or baseline where none has earned its place.",
+    {**MODEL, "body": text("The model, as JSON")},
+    MONTHLY,
+    key=("model",),
+)
 PURCHASE_LIKELIHOOD = Table(
     "purchase_likelihood",
     "One row per active customer and category that is theirs already, or among the commonest.",
@@ -514,7 +524,8 @@ SCORES = {
     "fitness": number("Closeness of the customer's median amount to the merchant's"),
     "merchant_likelihood": number("likelihood x loyalty"),
     "user_salience": number("Weighted mean of the five factors that are known"),
-    "salience": number("user_salience blended with the campaign's salience"),
+    "salience": number("user_salience blended with any uplift, and with the campaign's salience"),
+    "uplift": number("How far an offer moves such a customer, as a quantile; null until it serves"),
 }
 CUSTOMER_SALIENCE = Table(
     "customer_salience",
@@ -544,7 +555,14 @@ OFFERS = Table(
 CAMPAIGN_DRAWS = Table(
     "campaign_draws",
     "One row per campaign and customer, on the night of their first draw.",
-    {**CAMPAIGN, **CUSTOMER, "held_out": flag("Drawn, but not shown")},
+    {
+        **CAMPAIGN,
+        **CUSTOMER,
+        "held_out": flag("Drawn, but not shown"),
+        **ADVERTISER,
+        **VERSION,
+        **SCORES,
+    },
     NIGHTLY,
     key=("campaign_id", "customer_id"),
     record=True,
@@ -618,23 +636,56 @@ REDEMPTIONS = Table(
     rules=("reward BETWEEN 0 AND amount",),
     money=True,
 )
+
+
+def estimate(name: str, comment: str) -> dict[str, Column]:
+    """A figure, and its interval."""
+    ends = {
+        f"{name}_{end}": number("95% interval, valid on every night") for end in ("low", "high")
+    }
+    return {name: number(comment), **ends}
+
+
+def segment(name: str, who: str) -> dict[str, Column]:
+    return {
+        f"{name}_treated": count(f"Customers shown it who, at their first draw, {who}"),
+        f"{name}_held_out": count("Such customers held out"),
+        f"{name}_buyers": count("Those of either group who bought since"),
+        **estimate(f"{name}_spend", "Their incremental spend"),
+    }
+
+
 CAMPAIGN_LIFT = Table(
     "campaign_lift",
-    "One row per campaign: who bought at the merchant after their first draw, shown or held out.",
+    "What each campaign of campaign_salience caused; and pooled, by advertiser and in all.",
     {
-        **CAMPAIGN,
+        "campaign_id": text("Null in a pooled row"),
         "treated": count("Customers drawn and shown"),
         "treated_buyers": count("Those who bought since"),
         "held_out": count("Customers drawn and held out"),
         "held_out_buyers": count("Those who bought since"),
-        "lift": number("Relative gain in the share who bought; 0.1 is 10%"),
-        "lift_low": number("95% interval"),
-        "lift_high": number("95% interval"),
-        "verdict": text("positive, negative or inconclusive"),
+        **estimate("lift", "Relative gain in the share who bought; 0.1 is 10%. Not pooled"),
+        "verdict": text("Of lift: positive, negative or inconclusive"),
+        "scope": text("campaign, advertiser or programme"),
+        "merchant_id": text("The advertiser; null for the programme"),
+        "held_out_acceptances": count("Holdouts who accepted anyway, which hides some effect"),
+        **estimate(
+            "incremental_spend", "Net spend that showing it caused, over all who were shown"
+        ),
+        **estimate("incremental_visits", "The same for purchases"),
+        "cost": money("Rewards, and impression and redemption fees. It is exact"),
+        **estimate("return_on_spend", "incremental_spend / cost"),
+        "spend_verdict": text("Of incremental_spend: positive, negative or inconclusive"),
+        **segment("new", "had not bought there in a year"),
+        **segment("lapsed", "had, but not in lapsed_days (else 90)"),
+        **segment("existing", "had bought there lately"),
+        "reason": text("Why figures are null"),
     },
     NIGHTLY,
-    key=("campaign_id",),
+    key=("scope", "merchant_id", "campaign_id"),
+    may_be_null=("merchant_id", "campaign_id"),
 )
+LIFT_COUNTS = [name for name, column in CAMPAIGN_LIFT.columns.items() if column.type == "bigint"]
 MERCHANT_STATEMENTS = Table(
     "merchant_statements",
     "What each merchant is charged for the month.",
@@ -693,7 +744,7 @@ MODEL_METRICS = Table(
     "model_metrics",
     "How each candidate did at training, on later rows than it learnt from.",
     {
-        "model": text("performance, likelihood, credit or recommender"),
+        "model": text("performance, likelihood, credit, recommender or uplift"),
         "candidate": text("What was tried"),
         "metric": text("What was measured"),
         "segment": text("all, or the category, band or feature measured"),

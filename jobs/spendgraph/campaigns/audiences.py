@@ -9,8 +9,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from spendgraph.cadence import LONG_AGO
 from spendgraph.customers.model import KNOTS, LikelihoodModel
-from spendgraph.ingest.sources import TIERS, audience_classes
+from spendgraph.ingest.sources import TIERS, audience_classes, lapsed_days
 from spendgraph.kernels import salience
 from spendgraph.kernels.geo import unit_vectors
 from spendgraph.kernels.habits import MONTH_DAYS
@@ -37,6 +38,16 @@ def _allowed_classes(campaign: pd.Series, column: str) -> list[bool]:
     return [words is None or name in words for name in _CLASSES[column]]
 
 
+def _competitors(campaigns: pd.DataFrame) -> list[list[str]]:
+    cells = campaigns.get("competitor_ids", [None] * len(campaigns))
+    return [list(ids) if np.ndim(ids) else [] for ids in cells]
+
+
+def businesses(campaigns: pd.DataFrame) -> list[str]:
+    """The advertisers of these campaigns, and the competitors that they name."""
+    return sorted(set(campaigns["merchant_id"]).union(*_competitors(campaigns)))
+
+
 @dataclass(frozen=True)
 class Targeting:
     """Some campaigns, in order of id, with what is known of their merchants."""
@@ -51,7 +62,7 @@ class Targeting:
 
     @property
     def merchants(self) -> list[str]:
-        return sorted(self.campaigns["merchant_id"].unique())
+        return businesses(self.campaigns)
 
     @property
     def parameters(self) -> Parameters:
@@ -79,6 +90,8 @@ class Targeting:
         weights[[_wins_new(row) for _, row in rows.iterrows()], 2:4] = 0
         days_left = [max(1, (end - as_of).days) for end in rows["end_date"]]
         places = [own if np.ndim(own) else np.empty((0, 3)) for own in rows["places"]]
+        rivals, lapses = _competitors(rows), [lapsed_days(row) for _, row in rows.iterrows()]
+        today = float((as_of - LONG_AGO).days)
         unchanged = np.full(len(KNOTS), -1.0)
         return Campaigns(
             category=pd.Index(self.categories).get_indexer(
@@ -99,6 +112,9 @@ class Targeting:
             loyalties=classes("loyalty"),
             frequencies=classes("frequency"),
             spendings=classes("spending"),
+            lapsed_by=np.array([today - days if days else np.inf for days in lapses]),
+            competitors=pd.Index(self.merchants).get_indexer([i for ids in rivals for i in ids]),
+            first_competitor=np.cumsum([0, *map(len, rivals)]),
             max_distance_km=np.where(
                 online, np.inf, np.nan_to_num(numbers("max_distance_km"), nan=np.inf)
             ),
@@ -141,6 +157,7 @@ class Targeting:
             .astype(np.int8)
             for name in ("frequency", "spending")
         }
+        last_purchase = visits["last_purchase"].cast(pa.date32()).cast(pa.int32()).to_numpy()
         step = max(1, _CELLS_PER_CHUNK // len(self.campaigns))
         for start in range(0, len(ids), step):
             rows = slice(start, min(start + step, len(ids)))
@@ -157,6 +174,7 @@ class Targeting:
                     spending=bought.grid(rows, tiers["spending"], np.int8(len(TIERS))),
                     purchases=visited.grid(rows, visits["purchases"].to_numpy(), 0.0),
                     spend=visited.grid(rows, visits["spend"].to_numpy(), 0.0),
+                    last_purchase=visited.grid(rows, last_purchase, np.inf),
                     accepted=accepted.grid(rows, np.ones(len(acceptances), bool), False),
                 ),
             )

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from spendgraph.campaigns.audiences import Targeting
 from spendgraph.campaigns.login import nightly_nonce, race
+from spendgraph.campaigns.uplift import UpliftModel
 from spendgraph.customers.model import LikelihoodModel
 from spendgraph.kernels import salience
 from spendgraph.kernels.draw import draw
@@ -16,6 +17,8 @@ from spendgraph.kernels.hashing import hash_ids
 
 AUDIENCES = "campaign int, members long, visits double"
 CLAIMS = "campaign int, priority double"
+_EXPLORED = 0.1
+"""This share of claims is ranked by lot even under uplift, so that it goes on learning."""
 
 
 class Candidates(NamedTuple):
@@ -26,24 +29,37 @@ class Candidates(NamedTuple):
     campaign: np.ndarray
     merchant: np.ndarray
     scores: np.ndarray
+    uplift: np.ndarray
     held_out: np.ndarray
     time: np.ndarray
 
     def drawn(self, in_quota: np.ndarray, offers: int) -> np.ndarray:
         return draw(self.customer, self.merchant, self.time, in_quota, self.held_out, offers)
 
-    def priority(self) -> np.ndarray:
+    def priority(self, offers: int) -> np.ndarray:
         """Who gets a scarce place, lowest first: those who drew it earliest, then by lot.
 
+        Under uplift, it goes to those whom it moves most, among those who drew it at all.
         The lot is the finishing time's far decimals, which say nothing of salience.
         """
         position = self.drawn(np.ones(len(self.time), bool), len(self.time))
-        return np.where(position > 0, position, 1000) + self.time * 1e4 % 1
+        position, lot = np.where(position > 0, position, 1000), self.time * 1e4 % 1
+        if np.isnan(self.uplift).all():
+            return position + lot
+        unmoved = np.where(lot < _EXPLORED, lot / _EXPLORED, 1 - self.uplift + lot / 1000)
+        return 2 * (position > offers) + unmoved
 
 
 class Matcher:
-    def __init__(self, targeting: Targeting, model: LikelihoodModel, as_of: date) -> None:
-        self.targeting, self.as_of = targeting, as_of
+    def __init__(
+        self,
+        targeting: Targeting,
+        model: LikelihoodModel,
+        as_of: date,
+        uplift: UpliftModel | None = None,
+    ) -> None:
+        self.targeting, self.as_of, self.uplift = targeting, as_of, uplift
+        self.offers = targeting.settings.per_customer
         self.what, self.rules = targeting.arrays(model, as_of), targeting.parameters
 
     def audiences(self, **tables: pa.Table) -> Iterator[pa.Table]:
@@ -64,7 +80,7 @@ class Matcher:
         """The priorities of those who could be served a campaign that has a quota."""
         for rows in self._candidates(tables):
             claims = np.flatnonzero((quotas[rows.campaign] < np.inf) & ~rows.held_out)
-            priority, campaign = rows.priority()[claims], rows.campaign[claims]
+            priority, campaign = rows.priority(self.offers)[claims], rows.campaign[claims]
             # A claim that this chunk alone pushes past the quota can't matter.
             order = np.argsort(campaign * 1e4 + priority)
             place = np.arange(len(order)) - np.searchsorted(campaign[order], campaign[order])
@@ -79,9 +95,9 @@ class Matcher:
         for rows in self._candidates(tables):
             in_quota = np.ones(len(rows.time), bool)
             if np.isfinite(cutoffs).any():
-                in_quota = rows.priority() < cutoffs[rows.campaign]
-            rank = rows.drawn(in_quota, self.targeting.settings.per_customer)
-            scores = dict(zip(salience.SCORES, rows.scores, strict=True))
+                in_quota = rows.priority(self.offers) < cutoffs[rows.campaign]
+            rank = rows.drawn(in_quota, self.offers)
+            scores = dict(zip(salience.SCORES, rows.scores, strict=True), uplift=rows.uplift)
             scores["merchant_likelihood"] = scores["likelihood"] * scores["loyalty"]
             yield pa.table(
                 {
@@ -108,9 +124,14 @@ class Matcher:
             customer, campaign, scores = salience.best_campaigns(
                 who, what, rules, eligible, targeting.settings.candidates
             )
+            uplift = np.full(len(customer), np.nan)
+            if self.uplift and len(customer):
+                uplift = self.uplift.factor(scores[: len(salience.FACTORS)].T)
+                share = rules.user_weight * targeting.settings.uplift_weight
+                scores[-1] += share * (uplift - scores[-2])
             hashes = hash_ids(ids.to_numpy(zero_copy_only=False))[customer]
             time = race(hashes, campaigns[campaign], scores[-1], nonce)
             held_out = targeting.held_out(hashes, campaign)
             yield Candidates(
-                ids, customer, campaign, what.merchant[campaign], scores, held_out, time
+                ids, customer, campaign, what.merchant[campaign], scores, uplift, held_out, time
             )

@@ -1,4 +1,4 @@
-"""A campaign's audience, cost and detectable lift, before it is launched."""
+"""A campaign's audience, cost and detectable lift and return, before it is launched."""
 
 from collections.abc import Iterator
 from datetime import date
@@ -11,9 +11,12 @@ from spendgraph.campaigns.audiences import Targeting
 from spendgraph.customers.consent import marketable
 from spendgraph.errors import UserError
 from spendgraph.kernels.habits import HISTORY_DAYS
+from spendgraph.kernels.incremental import detectable_spend, holdout_needed
 from spendgraph.kernels.lift import detectable_lift
 from spendgraph.kernels.pacing import Priors, forecast
 from spendgraph.settings import Settings
+
+_RETURNS = (1, 3, 10)
 
 
 def preview(
@@ -62,8 +65,26 @@ def preview(
     base_rate = float(
         1 - np.exp(-row["visits"] / max(audience, 1) * terms.days_total / HISTORY_DAYS)
     )
-    lift = detectable_lift(audience, held_out / max(audience, 1), base_rate)
+    lift = detectable_lift(audience, held_out / max(audience, 1), base_rate, terms.days_total)
     if lift is None:
         yield "  Detectable lift: none. The holdout, or its custom at the merchant, is too small."
     else:
         yield f"  Detectable lift: {lift:.0%} or more, on a purchase rate of {base_rate:.1%}."
+    coming = max(row["visits"] * terms.days_total / HISTORY_DAYS, expected.redemptions)
+    if audience and expected.cost > 0 and row["mean_square"] > 0:
+        variance = coming / audience * row["mean_square"]  # as if visits came at random
+        yield from _returns(audience, held_out, variance, expected.cost, terms.days_total)
+
+
+def _returns(
+    audience: int, held_out: int, variance: float, cost: float, days: int
+) -> Iterator[str]:
+    spend = detectable_spend(audience, held_out / audience, variance, days)
+    if spend is None:
+        yield "  Detectable return: none, without a holdout."
+    else:
+        yield f"  Detectable return: {spend / cost:,.1f} times its cost, or {spend:,.0f} in sales."
+    for wanted in _RETURNS:
+        share = holdout_needed(audience, variance, wanted * cost / (audience - held_out), days)
+        needed = f"hold out {np.ceil(100 * share):.0f}%" if share else "no holdout is large enough"
+        yield f"    To detect a return of {wanted}: {needed}."

@@ -13,8 +13,9 @@ from pyspark.sql import functions as F
 from spendgraph import tables
 from spendgraph.cadence import DAY, LONG_AGO
 from spendgraph.campaigns import matching, progress
-from spendgraph.campaigns.audiences import Targeting
+from spendgraph.campaigns.audiences import Targeting, businesses
 from spendgraph.campaigns.matching import Matcher
+from spendgraph.campaigns.uplift_training import newest_uplift
 from spendgraph.customers.consent import marketable
 from spendgraph.customers.model import LikelihoodModel
 from spendgraph.customers.profiles import newest_model
@@ -37,6 +38,7 @@ def salience(
     segments: DataFrame,
     likelihoods: DataFrame,
     models: DataFrame,
+    uplift_models: DataFrame,
     purchases: DataFrame,
     customers: DataFrame,
     merchants: DataFrame,
@@ -92,7 +94,8 @@ def salience(
     scores = no_rows(spark, tables.CUSTOMER_SALIENCE)
     if len(live):
         model, _ = newest_model(models)
-        scores = scored(Matcher(Targeting(live, settings, seed), model, as_of), blocks)
+        uplift = newest_uplift(uplift_models) if settings.uplift_weight else None
+        scores = scored(Matcher(Targeting(live, settings, seed), model, as_of, uplift), blocks)
     return scores, local_frame(spark, listed, tables.CAMPAIGN_SALIENCE.ddl(listed.columns))
 
 
@@ -116,20 +119,27 @@ def this_use(began: dict[str, date], day: Column) -> Column:
 def with_merchants(
     campaigns: DataFrame, catalogue: DataFrame, identities: DataFrame, sales: DataFrame
 ) -> tuple[pd.DataFrame, DataFrame]:
-    """The campaigns with their advertisers' facts; and each customer's business with them."""
+    """The campaigns with their advertisers' facts; and customers' visits to those and rivals."""
     listed = to_pandas(campaigns.drop("extras"), dates_as_objects=True)
-    named = advertisers(listed["merchant_id"], identities)
+    named = advertisers(businesses(listed), identities)
     outlets = local_frame(sales.sparkSession, zip(named.all_outlets()), "merchant_id string")
     shops = named.facts(to_pandas(catalogue.join(F.broadcast(outlets), "merchant_id", how="semi")))
     listed = listed.merge(shops.assign(is_known=True), on="merchant_id", how="left")
-    theirs = at_advertisers(sales, named).select("customer_id", "merchant_id", cents()).cache()
+    theirs = (
+        at_advertisers(sales, named).select("customer_id", "merchant_id", "date", cents()).cache()
+    )
     visits = theirs.groupBy("customer_id", "merchant_id").agg(
-        F.count("*").alias("purchases"), (F.sum("cents") / 100).alias("spend")
+        F.count("*").alias("purchases"),
+        (F.sum("cents") / 100).alias("spend"),
+        F.max("date").alias("last_purchase"),
     )
     tops = visits.groupBy("merchant_id").agg(
         F.max("purchases").alias("top_purchases"), F.max("spend").alias("top_spend")
     )
-    medians = theirs.groupBy("merchant_id").agg((F.median("cents") / 100).alias("median_amount"))
+    medians = theirs.groupBy("merchant_id").agg(
+        (F.median("cents") / 100).alias("median_amount"),
+        F.mean((F.col("cents") / 100) ** 2).alias("mean_square"),
+    )
     facts = to_pandas(tops.join(medians, "merchant_id", how="inner"))
     listed = listed.assign(is_known=listed["is_known"].eq(True)).merge(
         facts, on="merchant_id", how="left"

@@ -11,9 +11,9 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from spendgraph import pipeline, tables
+from spendgraph.campaigns.naming import name_brands
 from spendgraph.campaigns.preview import preview as describe_campaign
 from spendgraph.commands import night as nights
-from spendgraph.commands.terms import name_advertisers
 from spendgraph.credit import decisions
 from spendgraph.credit import evaluation as credit
 from spendgraph.customers import evaluation as likelihood
@@ -21,7 +21,7 @@ from spendgraph.customers.consent import marketable_outlets
 from spendgraph.customers.likelihood import examples
 from spendgraph.declare import Read
 from spendgraph.errors import UserError, writing_to
-from spendgraph.frames import spread
+from spendgraph.frames import local_frame, spread
 from spendgraph.ingest.erased import read_key
 from spendgraph.ingest.stage import read_sheet
 from spendgraph.merchants import study
@@ -133,10 +133,10 @@ def preview(settings: Settings, campaign: str) -> None:
             f"No good campaign has the id {campaign}. To see why, run: spendgraph check"
         )
     inputs = runner.inputs(job.reads, [night], tag=False)
-    (terms,), faults = name_advertisers(chosen, load(inputs["versions"]), inputs["identities"])
-    if faults:
-        raise UserError(faults[campaign])
-    chosen = chosen.withColumn("merchant_id", F.lit(terms["merchant_id"]))
+    terms, faults = name_brands(chosen, load(inputs["versions"]), inputs["identities"])
+    for fault, *_ in faults.values():
+        raise UserError(f"Campaign {campaign}: {fault}")
+    chosen = local_frame(warehouse.spark, terms, tables.CAMPAIGN_VERSIONS.ddl())
     print(*describe_campaign(chosen, inputs, night, settings), sep="\n")
 
 

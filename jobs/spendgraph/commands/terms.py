@@ -2,54 +2,22 @@
 
 import logging
 from datetime import date
-from functools import cache
 
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from spendgraph import tables
 from spendgraph.cadence import DAY, LONG_AGO
-from spendgraph.frames import arrow_table, to_pandas
-from spendgraph.kernels.identity import brand_id_of, find_brands
-from spendgraph.merchants.advertisers import suggest
+from spendgraph.campaigns.naming import name_brands
+from spendgraph.frames import arrow_table
 from spendgraph.rewards.entries import load
 from spendgraph.rewards.statements import unknown_merchants
-from spendgraph.rewards.versions import Terms, Versions, new_versions
+from spendgraph.rewards.versions import Terms, new_versions
 from spendgraph.runtime.warehouse import Warehouse
 
 log = logging.getLogger(__name__)
 
 _IDENTITIES = tables.MERCHANT_IDENTITIES
-
-
-def name_advertisers(
-    sheet: DataFrame, versions: Versions, identities: DataFrame
-) -> tuple[list[dict], dict[str, str]]:
-    """The campaigns, with a brand's id as merchant_id; and a fault for each that has no brand.
-
-    A name that was found keeps its brand, whatever other brands appear.
-    """
-    campaigns = sheet.select(*tables.CAMPAIGNS.columns).toArrow().to_pylist()
-    faults: dict[str, str] = {}
-    for campaign in campaigns:
-        if campaign["merchant_id"]:  # an outlet, whatever its brand is said to be
-            campaign["brand"] = None
-    branded = [campaign for campaign in campaigns if campaign["brand"]]
-    if not branded:
-        return campaigns, faults
-    rows = to_pandas(identities)
-    known = {*rows["brand_id"], *rows["former_brand_ids"].explode().dropna()}
-    meanings = {(t.campaign_id, t.brand): t.merchant_id for t in versions}
-    search = cache(lambda text: find_brands(text, rows))
-    for campaign in branded:
-        name, text = campaign["campaign_id"], campaign["brand"]
-        campaign["merchant_id"] = meant = meanings.get((name, text))
-        if meant not in known:
-            found, near = search(text)
-            campaign["merchant_id"] = found or meant or brand_id_of(text)
-            if not found:
-                faults[name] = f"its brand, {text!r}, is unknown or ambiguous.{suggest(near, rows)}"
-    return campaigns, faults
 
 
 def review(
@@ -68,7 +36,7 @@ def review(
         return not warehouse.read(tables.CAMPAIGN_DRAWS).where(theirs).isEmpty()
 
     versions = load(warehouse.read(tables.CAMPAIGN_VERSIONS))
-    campaigns, unfound = name_advertisers(sheet, versions, identities)
+    campaigns, unfound = name_brands(sheet, versions, identities)
     rows, notes, faults = new_versions(
         campaigns,
         versions,
@@ -83,8 +51,9 @@ def review(
     unknown = unknown_merchants(named, purchases, merchants, identities, night)
     for campaign in sorted(live, key=lambda campaign: campaign["campaign_id"]):
         name, advertiser = campaign["campaign_id"], campaign["merchant_id"]
+        faults += [f"Campaign {name}: {fault}" for fault in unfound[name, "competitor"]]
         if advertiser in unknown:
-            fault = unfound.get(name, f"its merchant, {advertiser}, is unknown.")
+            (fault,) = unfound[name, "brand"] or [f"its merchant, {advertiser}, is unknown."]
             faults.append(f"Campaign {name}: {fault} It is neither offered nor billed.")
     return rows, notes, faults
 

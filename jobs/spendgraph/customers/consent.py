@@ -72,6 +72,14 @@ def sensitive_merchants(
     return found.select("merchant_id").union(members.select("merchant_id"))
 
 
+def without_sensitive(
+    purchases: DataFrame, merchants: DataFrame, identities: DataFrame, settings: MarketingSettings
+) -> DataFrame:
+    sensitive = sensitive_merchants(purchases, merchants, identities, settings)
+    allowed = purchases.where(~is_sensitive(settings))
+    return allowed.join(F.broadcast(sensitive), "merchant_id", how="anti")
+
+
 def marketable(
     purchases: DataFrame,
     customers: DataFrame,
@@ -80,11 +88,8 @@ def marketable(
     settings: MarketingSettings,
 ) -> DataFrame:
     """Consenting customers' purchases, less refunds and whatever is sensitive."""
-    sensitive = sensitive_merchants(purchases, merchants, identities, settings)
-    allowed = purchases.where((F.col("amount") > 0) & ~is_sensitive(settings))
-    return consenting(
-        allowed.join(F.broadcast(sensitive), "merchant_id", how="anti"), customers, settings
-    )
+    allowed = without_sensitive(purchases, merchants, identities, settings)
+    return consenting(allowed.where(F.col("amount") > 0), customers, settings)
 
 
 def marketable_outlets(

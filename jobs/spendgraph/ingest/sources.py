@@ -14,7 +14,10 @@ OPPORTUNITIES = {
     "increase_frequency": ("frequency", ("low", "medium")),
     "increase_spending": ("spending", ("low",)),
     "keep_customers": ("loyalty", ("loyal",)),
+    "win_back_lapsed": ("lapsed_days", ()),
 }
+LAPSED_DAYS = 90
+"""Where a campaign states none."""
 LOYALTIES = ("loyal", "shared", "competitors", "non_customers")
 TIERS = ("low", "medium", "high")
 
@@ -109,9 +112,19 @@ def audience_classes(campaign: Any, column: str) -> set[str] | None:
     return set.intersection(*sets) if sets else None
 
 
+def lapsed_days(campaign: Any) -> float:
+    """How long its audience must have stayed away; 0 if it isn't for lapsed customers."""
+    if (stated := campaign.get("lapsed_days") or 0) > 0:
+        return stated
+    return LAPSED_DAYS * ("win_back_lapsed" in str(campaign["opportunity"]))
+
+
 def _excludes_everyone(campaign: Any) -> bool:
     loyalty, *tiers = (audience_classes(campaign, c) for c in ("loyalty", "frequency", "spending"))
-    return set() in (loyalty, *tiers) or (loyalty == {"non_customers"} and any(tiers))
+    if loyalty == {"non_customers"}:
+        return any(tiers) or bool(lapsed_days(campaign)) or set() in tiers
+    is_new = "win_new_customers" in str(campaign["opportunity"])
+    return set() in (loyalty, *tiers) or (is_new and bool(lapsed_days(campaign)))
 
 
 SOURCES = {
@@ -158,7 +171,7 @@ SOURCES = {
         {"campaign_id": "id", "start_date": "day", "end_date": "day"}
         | {"discount_type": "discount_type", "discount": "discount"}
         | {"redemptions_target": "number"},
-        {"merchant_id": "id", "brand": "text"}
+        {"merchant_id": "id", "brand": "text", "lapsed_days": "number", "competitors": "text"}
         | {"opportunity": "opportunities", "loyalty": "loyalties"}
         | {"frequency": "tiers", "spending": "tiers", "max_distance_km": "number"}
         | {"min_amount": "money", "max_amount": "money", "max_per_customer": "number"}
@@ -186,6 +199,9 @@ SOURCES = {
             "min_amount is above max_amount": lambda r: r.min_amount > r.max_amount,
             "max_amount, max_distance_km and max_per_customer must be above 0": (
                 lambda r: r[["max_amount", "max_distance_km", "max_per_customer"]].min(axis=1) <= 0
+            ),
+            "lapsed_days must be from 1 to 364, since marketing sees one year": (
+                lambda r: (r.lapsed_days < 1) | (r.lapsed_days > 364)
             ),
             "a cap is negative": lambda r: r[CAPS].min(axis=1) < 0,
             "a capped campaign gives one reward per customer": (

@@ -23,9 +23,10 @@ class Shoppers(NamedTuple):
     median_amount: np.ndarray
     frequency: np.ndarray  # 0 to 2; 3 for those who don't buy in it
     spending: np.ndarray
-    # One column for each of the campaigns' merchants.
+    # One column for each of the campaigns' merchants and competitors.
     purchases: np.ndarray
     spend: np.ndarray
+    last_purchase: np.ndarray  # days since 1970; infinite if there is none
     # One column for each campaign.
     accepted: np.ndarray
 
@@ -49,6 +50,9 @@ class Campaigns(NamedTuple):
     frequencies: np.ndarray
     spendings: np.ndarray
     max_distance_km: np.ndarray
+    lapsed_by: np.ndarray  # the latest last_purchase allowed; infinite where any is
+    competitors: np.ndarray  # merchants, laid out as places are
+    first_competitor: np.ndarray
 
 
 class Parameters(NamedTuple):
@@ -64,7 +68,7 @@ class Parameters(NamedTuple):
 
 # Competitors' customers are split, because win_new_customers wants only those who never came.
 LOYALTY_CLASSES = ("loyal", "shared", "competitors", "strangers", "non_customers")
-FILTERS = ("loyalty", "frequency", "spending", "max_distance_km")
+FILTERS = ("loyalty", "frequency", "spending", "max_distance_km", "lapsed_days", "competitors")
 
 
 @njit(cache=True, nogil=True, inline="always")
@@ -112,11 +116,16 @@ def failed_filters(who: Shoppers, what: Campaigns, rules: Parameters) -> np.ndar
             if what.max_distance_km[c] < np.inf:  # an unknown distance is too far
                 km = _distance_km(who.shopping, u, places, first[c], first[c + 1])
                 too_far = not km <= what.max_distance_km[c]
+            shops_elsewhere = what.first_competitor[c] == what.first_competitor[c + 1]
+            for at in range(what.first_competitor[c], what.first_competitor[c + 1]):
+                shops_elsewhere |= who.purchases[u, what.competitors[at]] > 0
             failed[u, c] = (
                 (not what.loyalties[c, loyalty])
                 | (not what.frequencies[c, who.frequency[u, category]]) << 1
                 | (not what.spendings[c, who.spending[u, category]]) << 2
                 | too_far << 3
+                | (who.last_purchase[u, merchant] > what.lapsed_by[c]) << 4
+                | (not shops_elsewhere) << 5
             )
     return failed
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from spendgraph import tables
 from spendgraph.cadence import DAY, days_between
-from spendgraph.campaigns.audiences import Targeting
+from spendgraph.campaigns.audiences import Targeting, businesses
 from spendgraph.customers.model import LikelihoodModel
 from spendgraph.kernels import salience
 from spendgraph.kernels.habits import HISTORY_DAYS
@@ -79,7 +79,7 @@ def _why_passed_over(row: pd.Series, offers: pd.DataFrame, published: Published)
 def _scores(row: pd.Series) -> str:
     factors = (
         f"{name} {'unknown' if pd.isna(row[name]) else f'{row[name]:.2f}'}"
-        for name in salience.FACTORS
+        for name in (*salience.FACTORS, *["uplift"] * pd.notna(row["uplift"]))
     )
     return f"Salience {row['salience']:.2f}: {', '.join(factors)}."
 
@@ -90,7 +90,7 @@ def _failed_filters(
     """The audience filters that keep the customer out, found by the nightly job's own code."""
     settings, customer_id = published.settings, profile["customer_id"].iloc[0]
     campaigns = versions[versions["campaign_id"].isin(ids)].sort_values("campaign_id")
-    named = Advertisers(campaigns["merchant_id"], published.identities)
+    named = Advertisers(businesses(campaigns), published.identities)
     shops = published.read(tables.MERCHANT_CATALOGUE, merchant_id=named.all_outlets())
     campaigns = campaigns.merge(named.facts(shops), how="left", on="merchant_id")
     targeting = Targeting(campaigns, settings.offers, settings.seed)
@@ -110,8 +110,8 @@ def _failed_filters(
         list(map(settings.marketing.is_sensitive, bought.to_dict("records"))), bool
     )
     sales = bought[bought["date"].isin(year) & (bought["amount"] > 0) & ~sensitive]
-    visits = sales.groupby(["customer_id", "merchant_id"], as_index=False)["amount"].agg(
-        purchases="count", spend="sum"
+    visits = sales.groupby(["customer_id", "merchant_id"], as_index=False).agg(
+        purchases=("amount", "count"), spend=("amount", "sum"), last_purchase=("date", "max")
     )
 
     segments = published.read(tables.CUSTOMER_SEGMENTS, customer_id=customer_id)

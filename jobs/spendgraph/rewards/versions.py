@@ -14,7 +14,8 @@ Terms: TypeAlias = SimpleNamespace
 """A row of campaign_versions."""
 
 TERMS = [
-    column for column in tables.CAMPAIGNS.columns if column not in ("campaign_id", "changed_by")
+    *(name for name in tables.CAMPAIGNS.columns if name not in ("campaign_id", "changed_by")),
+    "competitor_ids",
 ]
 
 
@@ -70,7 +71,8 @@ def new_versions(
         name = campaign["campaign_id"]
         known = versions.by_campaign.get(name, [])
         last = next((terms for terms in reversed(known) if terms.first_night <= night), None)
-        row = campaign | {"as_of": night, "version": len(known) + 1, "holdout_seed": seed}
+        row = dict.fromkeys(TERMS) | campaign
+        row |= {"as_of": night, "version": len(known) + 1, "holdout_seed": seed}
         row |= {"first_night": night, "binds_from": night + DAY}
         if not last or campaign["start_date"] > last.end_date:
             # A first version covers its whole past. So does an id's next use, from the old end.
