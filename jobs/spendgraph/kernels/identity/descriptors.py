@@ -107,7 +107,7 @@ def display_name(stem: str, text: str) -> str:
         name = text[at[start] : at[start + len(key) - 1] + 1] if start >= 0 else stem
     if name.isupper() or name.islower():
         name = _CAPITAL.sub(lambda letter: letter[0].upper(), name.lower())
-    return " ".join(name.replace("*", " ").split())
+    return " ".join(re.sub("[*()]", " ", name).split())
 
 
 def is_key(merchant_id: str) -> bool:
@@ -160,7 +160,7 @@ def parse(text: str, processors: Set[str]) -> tuple[str | None, str, str | None,
         else:
             # What follows a firm's own asterisk is a product or an order, never a store.
             text = " ".join([head, *seller])
-    words = words_of(text)
+    words = words_of(text.removeprefix("www "))
     while len(words) > 1 and words[0] in processors and (words[0] != processor or len(words) > 2):
         processor = processor or words[0]
         del words[0]

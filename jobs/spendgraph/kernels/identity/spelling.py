@@ -93,9 +93,7 @@ def spelling_links(
     among: np.ndarray | None = None,
 ) -> np.ndarray:
     """Pairs of positions of stems that are one name; with `among`, only pairs that touch it."""
-    pairs = _neighbours(stems, weights, among)
-    left, right = trades[pairs.T]
-    pairs = pairs[(left == right) | np.isnan(left) | np.isnan(right)]
+    pairs = _neighbours(stems, trades, weights, among)
     rough = process.cpdist(*stems[pairs.T], scorer=fuzz.token_set_ratio, score_cutoff=75)
     pairs = pairs[rough > 0]
     chunks = []
@@ -104,8 +102,8 @@ def spelling_links(
         words = set(" ".join(ones + others).split())
         chunks.append((ones, others, {word: weights[word] for word in words}))
     scores = np.concatenate([[], *map_chunks(score_pairs, chunks)])
-    # A loose match counts only from the longer stem to its best partner, so that links don't
-    # run on from one business to the next.
+    # A loose match counts only if it is the shorter stem's best, so that a short name doesn't
+    # join all the businesses that contain it.
     best = np.zeros(len(stems))
     np.maximum.at(best, pairs.ravel(), scores.repeat(2))
     lengths = np.fromiter(map(len, stems), int, len(stems))
@@ -120,9 +118,9 @@ def _misspelt(one: str, other: str) -> bool:
 
 
 def _neighbours(
-    stems: np.ndarray, weights: Mapping[str, float], among: np.ndarray | None
+    stems: np.ndarray, trades: np.ndarray, weights: Mapping[str, float], among: np.ndarray | None
 ) -> np.ndarray:
-    """Pairs that are close when sorted forwards, backwards, or by their rarest words."""
+    """Pairs not of different trades that sort close forwards, backwards or by rarest word."""
     orders = (
         [stem.replace(" ", "") for stem in stems],
         [stem[::-1] for stem in stems],
@@ -133,6 +131,8 @@ def _neighbours(
         order = pc.sort_indices(as_arrow(keys)).to_numpy().astype(int)
         for step in range(1, NEIGHBOURS + 1):
             one, other = order[:-step], order[step:]
-            wanted = slice(None) if among is None else among[one] | among[other]
+            wanted = ~(np.abs(trades[one] - trades[other]) > 0)
+            if among is not None:
+                wanted &= among[one] | among[other]
             codes.append((np.minimum(one, other) * len(stems) + np.maximum(one, other))[wanted])
     return np.column_stack(np.divmod(np.unique(np.concatenate(codes)), max(len(stems), 1)))
