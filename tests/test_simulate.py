@@ -1,5 +1,6 @@
 import tomllib
 from datetime import timedelta
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
@@ -7,9 +8,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from spendgraph.campaigns.results import measure
+from spendgraph.commands.demo import describe_return
 from spendgraph.errors import UserError
 from spendgraph.kernels.geo import distance_km
-from spendgraph.simulate.bank import LAST_DAY, SIZES, Size, write_bank
+from spendgraph.kernels.incremental import interval
+from spendgraph.simulate import response, trial
+from spendgraph.simulate.bank import LAST_DAY, SIZES, Size, simulate_bank, write_bank
 from spendgraph.simulate.city import build_city
 from spendgraph.simulate.trades import EVERYDAY
 
@@ -199,3 +204,63 @@ def test_real_files_are_never_overwritten(tmp_path):
     (tmp_path / "spendgraph.toml").write_text('warehouse = "ours"')
     with pytest.raises(UserError, match="not simulated"):
         write_bank(tmp_path, TINY)
+
+
+@pytest.fixture(scope="module")
+def demo_bank(tmp_path_factory):
+    return simulate_bank(tmp_path_factory.mktemp("trial"), SIZES["demo"])
+
+
+def test_regulars_accept_but_it_is_others_who_are_moved(demo_bank):
+    rng, market = np.random.default_rng(0), demo_bank.markets[0]
+    outlets, proneness = market.outlets[:12], response.deal_proneness(demo_bank.city, rng)
+    people = response.reactions(market, outlets, proneness, rng)
+    habit, shops = market.habit(outlets), market.expected_visits > 1
+    regulars, rivals = people[shops & (habit > 0.6)], people[shops & (habit == 0)]
+    assert regulars.accepts.mean() > 2 * rivals.accepts.mean()
+    assert rivals.effect.mean() > 2 * regulars.effect.mean()
+    assert rivals.effect.mean() > 5 * people.effect[market.expected_visits < 0.1].mean()
+    assert people.accepts[people.moved].all() and people.merchant.isin(outlets).all()
+    equal = response.reactions(market, outlets, proneness, rng, equal=True)
+    assert np.allclose(equal.effect, people.effect.mean())
+
+
+def test_the_demo_campaign_moves_only_those_shown_and_is_measurable(demo_bank):
+    out, customers = demo_bank.landing.parent, demo_bank.city.customers
+    consenting = customers.customer_id[customers.marketing_consent]
+    shown, before = consenting[::2], sheet(out, "campaigns")
+    trial.launch(demo_bank)
+    assert list(sheet(out, "campaigns").campaign_id) == [trial.CAMPAIGN_ID]
+    caused, written = trial.finish(demo_bank, shown), contents(out)
+    assert trial.finish(demo_bank, shown) == caused and contents(out) == written
+    pd.testing.assert_frame_equal(sheet(out, "campaigns")[:-1], before)
+
+    events = pd.read_parquet(out / "landing/offer_events.parquet")
+    events = events[events.campaign_id == trial.CAMPAIGN_ID]
+    assert events.customer_id.isin(shown).all()
+    assert events.timestamp.dt.date.between(trial.START, trial.END).all()
+    files = sorted(out.glob("landing/transactions/*.parquet"))
+    assert all(pq.read_schema(file) == pq.read_schema(files[0]) for file in files)
+    rows = pd.concat(pd.read_parquet(file).assign(file=file.stem) for file in files)
+    assert rows.transaction_id.is_unique
+    rows = rows.merge(demo_bank.ids.iloc[trial.advertiser(demo_bank)]).astype({"amount": float})
+    extra = rows[rows.file.str.endswith(trial.CAMPAIGN_ID)]
+    accepted = events[events.type == "acceptance"].set_index("customer_id").timestamp
+    assert extra.amount.sum() == pytest.approx(caused)
+    assert (extra.timestamp > extra.customer_id.map(accepted)).all()
+
+    during = rows[rows.timestamp.dt.date.between(trial.START, trial.END)]
+    drawn = during.groupby("customer_id").amount.agg(spend="sum", visits="size").reindex(consenting)
+    past = ("spend_before", "visits_before", "recent_spend", "recent_visits", "idle_days")
+    drawn = drawn.assign(held_out=~drawn.index.isin(shown), days=25, lapsed_days=90, accepted=False)
+    measured = measure(drawn.assign(**dict.fromkeys(past, np.nan)))
+    low, high = interval(measured.effects["incremental_spend"], measured.nights)
+    assert 0 < low < caused < high
+
+
+def test_the_demo_states_a_return_or_why_there_is_none():
+    ends = {"return_on_spend": 4.5, "return_on_spend_low": 2, "return_on_spend_high": 7}
+    row = pd.Series({"campaign_id": "K", "cost": Decimal(100), "reason": "nobody came", **ends})
+    assert all(said in describe_return(row, 480) for said in ("4.50", "2.00 to 7.00", "4.80"))
+    row["return_on_spend"] = None
+    assert describe_return(row, 480).endswith("nobody came.")

@@ -17,7 +17,7 @@ from spendgraph.simulate.descriptors import typed_ids
 from spendgraph.simulate.feed import deliveries
 from spendgraph.simulate.lending import credit_history
 from spendgraph.simulate.marketing import Marketing, plan_marketing
-from spendgraph.simulate.shopping import monthly_card_rows
+from spendgraph.simulate.shopping import Market, monthly_card_rows, open_markets
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,17 @@ class Size:
     rows_per_year: int
     months: int
     campaigns: int
+
+
+@dataclass(frozen=True)
+class Bank:
+    """What the simulator knows, as of the last month."""
+
+    landing: Path
+    city: City
+    markets: dict[int, Market]
+    ids: pd.DataFrame
+    marketing: Marketing
 
 
 SIZES = {
@@ -54,6 +65,13 @@ def write_bank(
     Card rows are made and written a month at a time. An earlier simulation in `out` is replaced.
     Returns what the files leave out: each merchant_id's true outlet_id and brand (see `typed_ids`).
     """
+    return simulate_bank(out, size, seed, progress).ids
+
+
+def simulate_bank(
+    out: Path, size: Size, seed: int = 0, progress: Callable[[str], None] = lambda message: None
+) -> Bank:
+    """As `write_bank`, for a caller that goes on with the simulation."""
     if min(vars(size).values()) < 1 or seed < 0:
         raise UserError("A simulated bank needs at least one of everything, and a seed from 0 up.")
     landing = _prepare(out)
@@ -83,17 +101,17 @@ def write_bank(
             for column in sheet.select_dtypes(bool).columns
         }
         sheet.assign(**spelled).to_csv(landing / f"{name}.csv", index=False)
-    events = _offer_events(city, marketing)
-    pq.write_table(events, landing / "offer_events.parquet", row_group_size=ROW_GROUP)
+    write_offer_events(landing, city, marketing.campaigns, marketing.events)
 
-    rows = monthly_card_rows(city, months, size.rows_per_year, rng)
+    markets = open_markets(city, rng)
+    rows = monthly_card_rows(city, markets.values(), months, size.rows_per_year)
     # The feed holds a row back until it is due, so later purchases can join the first month's.
     rows = chain([pd.concat([next(rows), marketing.purchases])], rows)
     for name, table in deliveries(city, ids, months, rows, LAST_DAY, rng):
         path = landing / "transactions" / f"{name}.parquet"
         pq.write_table(table, path, row_group_size=ROW_GROUP)
         progress(f"Wrote {path.name}: {len(table):,} transactions")
-    return ids
+    return Bank(landing, city, markets, ids, marketing)
 
 
 def _prepare(out: Path) -> Path:
@@ -111,18 +129,20 @@ def _prepare(out: Path) -> Path:
     return landing
 
 
-def _offer_events(city: City, marketing: Marketing) -> pa.Table:
-    events = marketing.events
-    return pa.table(
+def write_offer_events(
+    landing: Path, city: City, campaigns: pd.DataFrame, events: pd.DataFrame
+) -> None:
+    table = pa.table(
         {
             "customer_id": pa.array(city.customers["customer_id"]).take(events["customer"].values),
-            "campaign_id": pa.array(marketing.campaigns["campaign_id"], pa.string()).take(
+            "campaign_id": pa.array(campaigns["campaign_id"], pa.string()).take(
                 events["campaign"].values
             ),
             "type": pa.array(["impression", "acceptance"]).take(events["accepted"].to_numpy(int)),
             "timestamp": pa.array(events["timestamp"]).cast(pa.timestamp("us")),
         }
     )
+    pq.write_table(table, landing / "offer_events.parquet", row_group_size=ROW_GROUP)
 
 
 def _settings(size: Size, sheets: list[str]) -> str:

@@ -35,11 +35,11 @@ def deliveries(
         cutoffs |= {str(day): (day + 1).start_time for day in daily if day.asfreq("M") == month}
         for name, cutoff in cutoffs.items():
             due = (waiting["arrives"] < cutoff).to_numpy()
-            yield name, _transactions(city, ids, waiting[due], sent, rng, order_rng)
+            yield name, transactions(city, ids, waiting[due], sent, rng, order_rng)
             waiting, sent = waiting[~due], sent + int(due.sum())
 
 
-def _transactions(
+def transactions(
     city: City,
     ids: pd.DataFrame,
     rows: pd.DataFrame,
@@ -47,6 +47,7 @@ def _transactions(
     rng: Generator,
     order_rng: Generator,
 ) -> pa.Table:
+    """Card rows in the feed's columns, numbered on from `sent`."""
     rows = rows.sort_values("timestamp", kind="stable")
     customer, merchant = rows["customer"].to_numpy(), rows["merchant"].to_numpy()
     typed = _typed_as(ids, merchant, rows["timestamp"].to_numpy())

@@ -3,7 +3,7 @@
 A card row has customer and merchant (positions in the city's frames), timestamp and cents.
 """
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 import numpy as np
 import pandas as pd
@@ -16,16 +16,21 @@ from spendgraph.simulate.trades import TRADES, Trade
 FAVOURITE_SHARES = (0.65, 0.23, 0.12)  # of a customer's habitual visits within one trade
 EXPLORING = 0.3  # share of visits made to a freshly chosen merchant
 ADOPTING = 0.15  # chance that such a merchant becomes a favourite
+FROM_WORK = 0.3  # share of choices made near work, not near home
 TASTE_SPREAD = 1.0
 TASTE_PERSISTENCE = 0.97
 
 
+def open_markets(city: City, rng: Generator) -> dict[int, "Market"]:
+    """By position in TRADES."""
+    return {trade: Market(city, TRADES[trade], rng) for trade in np.unique(city.merchants["trade"])}
+
+
 def monthly_card_rows(
-    city: City, months: pd.PeriodIndex, rows_per_year: int, rng: Generator
+    city: City, markets: Collection["Market"], months: pd.PeriodIndex, rows_per_year: int
 ) -> Iterator[pd.DataFrame]:
     """Each month's purchases and their refunds, which may be dated in the next month."""
     customers = city.customers
-    markets = [Market(city, TRADES[trade], rng) for trade in np.unique(city.merchants["trade"])]
     all_visits = sum(market.trade.visits for market in markets)
     for number, month in enumerate(months):
         active = (customers["joins"] <= number) & (number < customers["lapses"])
@@ -67,6 +72,7 @@ class Market:
         self.taste = rng.standard_normal(count, dtype=np.float32)
         slots = np.repeat(np.arange(count), len(FAVOURITE_SHARES))
         self.favourites = self._choose(slots, self._choice_table(0)).reshape(count, -1)
+        self.expected_visits = np.zeros(count)  # of each customer, in the latest month
 
     def month(self, number: int, month: pd.Period, visits: np.ndarray) -> pd.DataFrame:
         """Move habits on by a month and return its rows. `visits` is per unit of Trade.visits."""
@@ -74,7 +80,8 @@ class Market:
         self._drift(number, table)
         season = 1 + trade.season * np.cos(2 * np.pi * (month.month - trade.peak_month) / 12)
         keenness = np.exp(TASTE_SPREAD * self.taste - TASTE_SPREAD**2 / 2)
-        counts = rng.poisson(visits * trade.visits * season * keenness)
+        self.expected_visits = visits * trade.visits * season * keenness
+        counts = rng.poisson(self.expected_visits)
         customer = np.repeat(np.arange(len(counts)), counts)
 
         slot = rng.choice(len(FAVOURITE_SHARES), len(customer), p=FAVOURITE_SHARES)
@@ -94,6 +101,16 @@ class Market:
             }
         )
         return pd.concat([purchases, self._refunds(purchases)])
+
+    def habit(self, merchants: np.ndarray) -> np.ndarray:
+        """The share of each customer's habitual visits that goes to these merchants."""
+        return np.isin(self.outlets, merchants)[self.favourites] @ FAVOURITE_SHARES
+
+    def nearness_to(self, merchants: np.ndarray) -> np.ndarray:
+        """Customers x merchants, from 0 to 1, over the trips from home and those from work."""
+        nearness = self.nearness[:, np.searchsorted(self.outlets, merchants)]
+        home, work = (nearness[self.city.customers[name]] for name in ("area", "work_area"))
+        return (1 - FROM_WORK) * home + FROM_WORK * work
 
     def _drift(self, number: int, table: np.ndarray) -> None:
         """Tastes wander. Favourites are replaced: sooner if shrinking, at once if closed."""
@@ -121,7 +138,7 @@ class Market:
             self.city.customers[name].to_numpy()[customer]
             for name in ("area", "work_area", "style")
         )
-        row = np.where(self.rng.random(len(customer)) < 0.3, work, home) * STYLES + style
+        row = np.where(self.rng.random(len(customer)) < FROM_WORK, work, home) * STYLES + style
         found = np.searchsorted(table, row + self.rng.random(len(customer)), side="right")
         return (found % len(self.outlets)).astype(np.int32)
 
