@@ -37,28 +37,38 @@ class Effect(NamedTuple):
     variance: float
     third_moment: float  # of the error in `total`
     buyers: int  # in both groups
+    tail: float = 0.0  # what capping took from `total`
+    tail_variance: float = 0.0  # and from `variance`
+    campaigns: int = 1
 
 
 def incremental(trial: Trial, outcome: Outcome, adjust: bool = True) -> Effect | None:
-    """The number treated, times the gap between the two groups' mean residuals.
-
-    None if a group is empty or nobody bought.
-    """
-    treated = np.asarray(trial.treated, dtype=bool)
-    size, shown, buyers = len(treated), int(treated.sum()), int(np.count_nonzero(trial.visits))
-    held_out = size - shown
-    if shown == 0 or held_out == 0 or buyers == 0:
+    """What the offer added to the outcome. None if a group is empty or nobody bought."""
+    treated, buyers = np.asarray(trial.treated, dtype=bool), int(np.count_nonzero(trial.visits))
+    if treated.all() or not treated.any() or buyers == 0:
         return None
+    residual, uncapped = _capped_and_uncapped(trial, outcome, adjust)
+    effect, whole = (compare_groups(each, treated, buyers) for each in (residual, uncapped))
+    return effect._replace(
+        tail=whole.total - effect.total, tail_variance=max(whole.variance - effect.variance, 0.0)
+    )
 
-    residual = residuals(trial, outcome, adjust)
-    offered, control = residual[treated], residual[~treated]
+
+def compare_groups(residual: np.ndarray, treated: np.ndarray, buyers: int) -> Effect:
+    """The number treated, times the gap between the groups' means of a centred residual."""
+    control = residual[~treated]
+    size, held_out = len(residual), len(control)
+    shown = size - held_out
+    squares, control_squares, control_sum = residual @ residual, control @ control, control.sum()
+    shown_mean, control_mean = -control_sum / shown, control_sum / held_out
     # A small holdout often lacks the big spenders, so its own variance is too low. The variance
     # over all splits of these customers isn't; Welch's is larger if the offer evens spend out.
-    over_splits = residual.var(ddof=1) * (1 / shown + 1 / held_out)
-    welch = offered.var() / shown + control.var() / held_out
+    over_splits = squares / (size - 1) * (1 / shown + 1 / held_out)
+    welch = ((squares - control_squares) / shown - shown_mean**2) / shown
+    welch += (control_squares / held_out - control_mean**2) / held_out
     third_moment = (residual**2 @ residual) / size * (1 / shown**2 - 1 / held_out**2)
     return Effect(
-        total=float(shown * (offered.mean() - control.mean())),
+        total=float(shown * (shown_mean - control_mean)),
         variance=float(shown**2 * max(over_splits, welch)),
         third_moment=float(shown**3 * third_moment),
         buyers=buyers,
@@ -67,24 +77,14 @@ def incremental(trial: Trial, outcome: Outcome, adjust: bool = True) -> Effect |
 
 def residuals(trial: Trial, outcome: Outcome, adjust: bool = True) -> np.ndarray:
     """Each outcome less what the past predicts, capped and centred. `treated` is never read."""
-    observed = np.asarray(getattr(trial, outcome), dtype=float)
-    capped = min(MAX_CAPPED, int(np.count_nonzero(trial.visits)) // BUYERS_PER_CAPPED)
-    plain = _winsorised(observed - observed.mean(), capped)
-    if not adjust:
-        return plain
-    unexplained = observed - _predicted(trial, observed)
-    adjusted = _winsorised(unexplained - unexplained.mean(), capped)
-    return adjusted if adjusted @ adjusted < plain @ plain else plain
+    return _capped_and_uncapped(trial, outcome, adjust)[0]
 
 
 def pooled(effects: list[Effect]) -> Effect:
     """The effect of several campaigns together."""
-    return Effect(
-        total=sum((effect.total for effect in effects), 0.0),
-        variance=sum((effect.variance for effect in effects), 0.0),
-        third_moment=sum((effect.third_moment for effect in effects), 0.0),
-        buyers=sum(effect.buyers for effect in effects),
-    )
+    if not effects:
+        return Effect(0.0, 0.0, 0.0, 0)
+    return Effect(*map(sum, zip(*effects, strict=True)))
 
 
 def interval(effect: Effect, nights: int) -> tuple[float, float]:
@@ -92,11 +92,22 @@ def interval(effect: Effect, nights: int) -> tuple[float, float]:
 
     A few big spenders in a small holdout pull the total far down, and seldom as far up. The
     Cornish-Fisher term for that skew widens the one side, and never narrows the other.
+
+    Over k campaigns, capping's bias grows as k and the error as sqrt(k). So the interval stretches
+    to cover the total with 1 - 1 / sqrt(k) of the tail put back, unless that would undo a verdict.
     """
     critical = critical_value(nights)
     margin = critical * sqrt(effect.variance)
     skew = (critical**2 - 1) / 6 * effect.third_moment / effect.variance if margin else 0.0
-    return effect.total - margin - max(skew, 0), effect.total + margin - min(skew, 0)
+    low, high = effect.total - margin - max(skew, 0), effect.total + margin - min(skew, 0)
+
+    share = 1 - 1 / sqrt(effect.campaigns)
+    restored = effect.total + share * effect.tail
+    reach = critical * sqrt(effect.variance + share * effect.tail_variance)
+    return (
+        low if low > 0 else min(low, restored - reach),
+        high if high < 0 else max(high, restored + reach),
+    )
 
 
 def verdict(effect: Effect, nights: int) -> Verdict:
@@ -129,6 +140,16 @@ def holdout_needed(
     return 2 * product / (1 + sqrt(1 - 4 * product)) if product <= 0.25 else None
 
 
+def _capped_and_uncapped(trial: Trial, outcome: Outcome, adjust: bool) -> tuple[np.ndarray, ...]:
+    """The adjustment is dropped where it would raise the variance."""
+    observed = np.asarray(getattr(trial, outcome), dtype=float)
+    capped = min(MAX_CAPPED, int(np.count_nonzero(trial.visits)) // BUYERS_PER_CAPPED)
+    choices = [observed, observed - _predicted(trial, observed)] if adjust else [observed]
+    centred = (each - each.mean() for each in choices)
+    pairs = ((_winsorised(each, capped), each) for each in centred)
+    return min(pairs, key=lambda pair: pair[0] @ pair[0])
+
+
 def _predicted(trial: Trial, observed: np.ndarray) -> np.ndarray:
     """Days observed, times a daily rate that is linear in the past, with no negative coefficient.
 
@@ -141,19 +162,21 @@ def _predicted(trial: Trial, observed: np.ndarray) -> np.ndarray:
     features *= np.asarray(trial.days, dtype=float)
     means = features.mean(axis=1, keepdims=True)
     features /= np.where(means > 0, means, 1)
-    # Variance grows with the mean, so big customers weigh less, as in a Poisson regression.
-    weighted = features / np.maximum(features.sum(axis=0), 1e-9)
 
     folds = [slice(fold, None, FOLDS) for fold in range(FOLDS)]
-    grams = np.array([weighted[:, fold] @ features[:, fold].T for fold in folds])
-    moments = np.array([weighted[:, fold] @ observed[fold] for fold in folds])
+    grams, moments = np.empty((FOLDS, len(means), len(means))), np.empty((FOLDS, len(means)))
+    blocks = [np.ascontiguousarray(features[:, fold]) for fold in folds]
+    for number, (fold, block) in enumerate(zip(folds, blocks, strict=True)):
+        # Variance grows with the mean, so big customers weigh less, as in a Poisson regression.
+        weighted = block / np.maximum(block.sum(axis=0), 1e-9)
+        grams[number], moments[number] = weighted @ block.T, weighted @ observed[fold]
     # One customer's worth of ridge keeps empty and repeated features solvable.
     gram, moment = grams.sum(axis=0) + np.eye(len(features)) / len(features), moments.sum(axis=0)
     predicted = np.empty(len(observed))
-    for fold, own_gram, own_moment in zip(folds, grams, moments, strict=True):
+    for fold, block, own_gram, own_moment in zip(folds, blocks, grams, moments, strict=True):
         root = np.linalg.cholesky(gram - own_gram)
         coefficients, _ = nnls(root.T, np.linalg.solve(root, moment - own_moment))
-        predicted[fold] = coefficients @ features[:, fold]
+        predicted[fold] = coefficients @ block
     return predicted
 
 

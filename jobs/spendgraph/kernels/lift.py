@@ -51,7 +51,7 @@ def verdict_of(low: float, high: float, buyers: int) -> Verdict:
 
 
 def measure_lift(
-    treated: int, treated_buyers: int, held_out: int, held_out_buyers: int, nights: int = 30
+    treated: int, treated_buyers: int, held_out: int, held_out_buyers: int, nights: int
 ) -> Lift:
     """The ratio of the two purchase rates, less 1, with an interval that can be read every night.
 
@@ -75,7 +75,7 @@ def measure_lift(
 
 
 def detectable_lift(
-    audience: int, holdout_share: float, base_rate: float, nights: int = 30
+    audience: int, holdout_share: float, base_rate: float, nights: int
 ) -> float | None:
     """The smallest lift that is called positive four times in five; None if there is none.
 
