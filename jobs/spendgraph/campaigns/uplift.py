@@ -17,10 +17,12 @@ from spendgraph.errors import NotEnoughData
 
 BINS = 32  # bin 0 holds missing values
 FOLDS = 3
+MAX_TREES = 150
 MIN_ARM_ROWS = 30
 MIN_BUYERS = 10
 PRIOR_SHARE, PRIOR_SHARE_SD = 0.2, 0.2  # of the response among the treated, that the offer caused
-GATE_Z = 2.33  # one-sided, 1%
+CORRECTION_DEGREES = 10  # of freedom, roughly: its noise is so many times the mean effect's
+SIGNIFICANT_Z = 2.33  # one-sided, 1%
 
 # A value, for the rows whose bins satisfy every (column, low, high): low <= bin < high.
 Rule = tuple[list[tuple[int, int, int]], float]
@@ -111,19 +113,26 @@ def fit(
     psi = _pseudo_outcome(t, y, (1 - e) * with_offer + e * without_offer, e)
     precision = e * (1 - e)
 
-    # The share is a posterior mean: in a small trial, noise alone could reverse the ranking.
     level, mean_effect = np.abs(y[t]).mean(), np.average(psi, weights=precision)
     variance = np.sum((precision * (psi - mean_effect)) ** 2) / precision.sum() ** 2 + 1e-12
-    share = (mean_effect * level / variance + PRIOR_SHARE / PRIOR_SHARE_SD**2) / (
-        level**2 / variance + 1 / PRIOR_SHARE_SD**2
-    )
+    # The share is a posterior mean. A negative one reverses the ranking, so it takes clear harm.
+    certainty = level**2 / variance + PRIOR_SHARE_SD**-2
+    share = (mean_effect * level / variance + PRIOR_SHARE * PRIOR_SHARE_SD**-2) / certainty
+    if mean_effect > -SIGNIFICANT_Z * np.sqrt(variance):
+        share = max(share, certainty**-0.5)
     response_edges = _edges(with_offer * unit)
     bins = np.vstack([bins, _bin(with_offer * unit, response_edges)])
     leaf_rows = int(50 / precision.mean())
-    correction, _ = _regress(bins, psi - share * with_offer, precision, folds, seed, leaf_rows)
+    left = psi - share * with_offer
+    offset = float(np.average(left, weights=precision))
+    correction, _ = _regress(bins, left - offset, precision, folds, seed, leaf_rows)
+    # Signal over signal plus noise, if effects differ by about as much as a usual effect.
+    signal = (level * max(abs(share), PRIOR_SHARE)) ** 2
+    trust = float(signal / (signal + CORRECTION_DEGREES * variance))
 
-    sums = [[(box, value * unit) for box, value in rules] for rules in (response, correction)]
-    model = UpliftModel(edges, response_edges, sums[0], sums[1], float(share), [])
+    response = [(box, value * unit) for box, value in response]
+    correction = [([], offset * unit)] + [(box, value * trust * unit) for box, value in correction]
+    model = UpliftModel(edges, response_edges, response, correction, float(share), [])
     model.quantiles.extend(np.quantile(model.predict(x), np.linspace(0, 1, 501)).tolist())
     return model
 
@@ -176,7 +185,7 @@ def gate(
         return area, max(error, 1000 * float(redrawn))
 
     (area, error), (gain, gain_error) = area_and_error(ours), area_and_error(ours - theirs)
-    passed = area > GATE_Z * error and gain > GATE_Z * gain_error
+    passed = area > SIGNIFICANT_Z * error and gain > SIGNIFICANT_Z * gain_error
     return Judgement(passed, area, _area(psi, theirs)[0], gain_error, len(psi))
 
 
@@ -261,7 +270,7 @@ def _regress(
     weight = weight / weight[weight > 0].mean()
     curves = np.array([_curves(column) for column in bins])
     basis = np.hstack([curve[column] for curve, column in zip(curves, bins, strict=True)])
-    rules, out_of_fold = list[Rule](), np.empty(len(y))
+    fits, gains = [], np.zeros(MAX_TREES + 1)
     for fold in range(FOLDS):
         train, test = (folds != fold) & (weight > 0), (folds == fold) & (weight > 0)
         ridge = BayesianRidge().fit(basis[train], y[train], weight[train])
@@ -270,7 +279,7 @@ def _regress(
         found += [([(c, b, b + 1)], float(v)) for (c, b), v in np.ndenumerate(steps) if v]
         left = y - ridge.predict(basis)
         trees = HistGradientBoostingRegressor(
-            max_iter=150,
+            max_iter=MAX_TREES,
             max_depth=3,
             min_samples_leaf=leaf_rows,
             early_stopping=True,
@@ -284,13 +293,16 @@ def _regress(
             y_val=left[test],
             sample_weight_val=weight[test],
         )
-        for (tree,) in trees._predictors[: trees.validation_score_.argmax()]:
+        scores = trees.validation_score_
+        gains += np.pad(scores, (0, len(gains) - len(scores)), "edge")
+        fits.append((found, trees._predictors))
+    merged, out_of_fold = defaultdict[tuple, float](float), np.empty(len(y))
+    for fold, (found, predictors) in enumerate(fits):
+        for (tree,) in predictors[: gains.argmax()]:  # the number of trees that suits all folds
             found += _leaves(tree.nodes, 0, [])
         out_of_fold[folds == fold] = _RuleSum(found)(list(bins[:, folds == fold]))
-        rules += found
-    merged: dict[tuple, float] = defaultdict(float)
-    for box, value in rules:
-        merged[tuple(sorted(box))] += value / FOLDS
+        for box, value in found:
+            merged[tuple(sorted(box))] += value / FOLDS
     return [(list(box), value) for box, value in merged.items()], out_of_fold
 
 
