@@ -5,6 +5,7 @@ from datetime import UTC, date, datetime
 from decimal import Decimal
 from html import unescape
 from itertools import combinations
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -29,16 +30,27 @@ class Night:
 
     def __init__(self, frames, ledger):
         self.frames, self.ledger, self.asked = frames, ledger, {}
+        self.settings = SimpleNamespace(offers=SimpleNamespace(uplift_weight=1))
         self.contents = pd.DataFrame({"table_as_of": NIGHT}, index=list(frames))
 
     def read(self, table, columns=None, **among):
         self.asked[table.name] = among
         rows = self.frames.get(table.name, pd.DataFrame(columns=list(table.fields)))
         if table.cadence:
-            among = {"as_of": NIGHT} | among
+            among = {"as_of": self.night} | among
         for name, value in among.items():
+            if value is None:
+                continue
             rows = rows[rows[name].isin(value if isinstance(value, list | set) else [value])]
-        return rows[list(columns or table.fields)].reset_index(drop=True)
+        return rows.reindex(columns=list(columns or table.fields)).reset_index(drop=True)
+
+    @property
+    def identities(self):
+        return self.read(t.MERCHANT_IDENTITIES)
+
+
+def returned(ratio):
+    return Decimal(200), 200 * ratio, ratio, ratio - 1, ratio + 2, "positive"
 
 
 def small_bank(word="plain"):
@@ -81,8 +93,11 @@ def small_bank(word="plain"):
     )
     add(
         t.CAMPAIGN_LIFT,
-        "campaign_id treated held_out lift lift_low lift_high verdict",
-        ("K1", 900, 100, 0.25, -0.1, 0.8, "inconclusive"),
+        "campaign_id treated held_out lift lift_low lift_high verdict scope merchant_id cost"
+        " incremental_spend return_on_spend return_on_spend_low return_on_spend_high spend_verdict",
+        ("K1", 900, 100, 0.25, -0.1, 0.8, "inconclusive", "campaign", "M2", *returned(3.5)),
+        (None, 900, 100, None, None, None, None, "advertiser", "M2", *returned(7.5)),
+        (None, 900, 100, None, None, None, None, "programme", None, *returned(2.5)),
     )
     add(
         t.MODEL_METRICS,
@@ -91,6 +106,7 @@ def small_bank(word="plain"):
         (MONTH_END, "performance", "forest", "calibration", "0.2-0.3", 0.2, 0.25, 85),
         (MONTH_END, "performance", "forest", "importance", word, 0.4, None, 900),
         (SUNDAY, "recommender", "graph", "ndcg@10", "all", 0.147, 0.106, 1110),
+        (MONTH_END, "uplift", "uplift", "qini", "all", 4.25, 1.5, 2400),
     )
     add(
         t.DELIVERIES,
@@ -110,6 +126,7 @@ def small_bank(word="plain"):
         "merchant_performance": (MONTH_END, "forest"),
         "merchant_credit": (MONTH_END, "ensemble"),
         "recommendations": (SUNDAY, "graph"),
+        "uplift_model": (MONTH_END, "uplift"),
     }
     ledger = Ledger(
         builds={
@@ -143,6 +160,10 @@ def page():
         "10 of 50 redemptions behind 1,200 impressions 80 accepted 10 redeemed",
         "250.50 spent 100.00 committed cap: 1,000.00",
         "+25% inconclusive \N{MINUS SIGN}10% to +80% 900 shown, 100 held out",
+        "100 held out 3.50 positive 2.50 to 5.50 Merchants",
+        "return on spend: 2.50 positive 1.50 to 4.50, from 500 of incremental spend",
+        "Uplift uplift serves As of 2026-05-31",
+        "Qini area 1.500 4.250 2,400",
         "Growth outlook forest serves As of 2026-05-31",
         "AUC 0.510 0.693 374",
         "NDCG@10 0.106 0.147 1,110",
@@ -189,7 +210,7 @@ def test_an_empty_night():
     text = words(render(Night({}, Ledger())))
     for absent in ("campaign is", "merchant network", "delivery", "run is", "merchant to list"):
         assert f"No {absent}" in text
-    assert text.count("Not trained.") == 4
+    assert text.count("Not trained.") == 5
 
 
 @pytest.mark.parametrize("name", small_bank().frames)
@@ -213,6 +234,34 @@ def test_a_baseline_puts_no_merchant_on_a_list():
     text = words(render(bank))
     assert text.count("it singles out no merchant") == text.count("the baseline serves") == 2
     assert "AUC 0.510 0.693" in text
+
+
+@pytest.mark.parametrize(("stored", "weight"), [("baseline", 1), ("uplift", 0)])
+def test_uplift_that_lost_or_is_off_is_said_not_to_serve(stored, weight):
+    bank = small_bank()
+    bank.ledger.builds["uplift_model"][MONTH_END].models = [stored]
+    bank.settings.offers.uplift_weight = weight
+    text = words(render(bank))
+    assert "Uplift the baseline serves" in text
+    assert "Uplift is not used" in text
+
+
+def test_a_return_that_is_not_measurable_gives_its_reason():
+    bank = small_bank()
+    bank.frames["campaign_lift"][["return_on_spend", "reason"]] = [np.nan, "nobody was held out"]
+    text = words(render(bank))
+    assert "100 held out Nobody was held out" in text
+    assert "is not measurable: nobody was held out." in text
+    assert "redemptions behind" in text
+
+
+def test_a_night_of_the_last_release():
+    bank = small_bank()
+    old = ["as_of", "campaign_id", "treated", "held_out", "lift", "lift_low", "lift_high"]
+    bank.frames["campaign_lift"] = bank.frames["campaign_lift"][[*old, "verdict"]].head(1)
+    text = words(render(bank))
+    assert "+80% 900 shown, 100 held out Not measured" in text
+    assert "programme" not in text
 
 
 def test_lift_with_no_upper_end():

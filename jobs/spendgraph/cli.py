@@ -101,6 +101,8 @@ def parser() -> argparse.ArgumentParser:
     whom.add_argument("--customer", action="append", metavar="ID", help="may be repeated")
     whom.add_argument("--customers-file", type=Path, metavar="FILE", help="ids, one on each line")
     sub = command("report", "look", "Write one self-contained HTML page.")
+    about = "the page to send to this brand or outlet, by name or id (default: the bank's own)"
+    sub.add_argument("--advertiser", metavar="NAME", help=about)
     dated(sub)
     sub.add_argument("--out", type=Path, required=True, metavar="FILE")
     return top

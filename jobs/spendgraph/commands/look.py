@@ -29,10 +29,17 @@ def brands(settings: Settings, text: str | None, night: date | None) -> None:
     print(*describe(Published(settings, night), text), sep="\n")
 
 
-def report(settings: Settings, night: date | None, out: Path) -> None:
-    from spendgraph.report.page import render
+def report(
+    settings: Settings, night: date | None, out: Path, advertiser: str | None = None
+) -> None:
+    from spendgraph.report import advertiser as advertisers_page
+    from spendgraph.report import page as banks_page
 
-    page = render(Published(settings, night))
+    published = Published(settings, night)
+    if advertiser is None:
+        page = banks_page.render(published)
+    else:
+        page = advertisers_page.render(published, advertiser)
     with writing_to(out):
         out.write_text(page, encoding="utf-8")
     print(f"The report is at {out.resolve()}")

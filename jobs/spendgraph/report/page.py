@@ -1,9 +1,10 @@
 """One published night as one HTML page that opens offline. It reads no customer's rows."""
 
+from functools import cache
 from typing import Any
 
 import pandas as pd
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
 from spendgraph import __version__, tables
 from spendgraph.cadence import Cadence, describe_dates
@@ -19,6 +20,7 @@ MODELS = {
     "performance": ("merchant_performance", "baseline"),
     "credit": ("merchant_credit", "baseline"),
     "likelihood": ("likelihood_model", "baseline"),
+    "uplift": ("uplift_model", "baseline"),
     "recommender": ("recommendations", "popularity"),
 }
 """The job that trains each model, and the name that its baseline goes by."""
@@ -27,7 +29,8 @@ _LEADING_METRICS = ("auc", "auc_low", "auc_high", "rmse", "ndcg@10")
 _WHOLE_SEGMENTS = ("all", "later decisions")
 
 
-def render(published: Published) -> str:
+@cache
+def template(name: str) -> Template:
     templates = Environment(
         loader=PackageLoader("spendgraph", "report"),
         autoescape=True,
@@ -37,7 +40,12 @@ def render(published: Published) -> str:
         lstrip_blocks=True,
     )
     templates.filters |= {"figure": _figure, "dates": describe_dates}
-    return templates.get_template("page.html").render(
+    return templates.get_template(name)
+
+
+def render(published: Published) -> str:
+    lifts = published.read(tables.CAMPAIGN_LIFT, list(tables.CAMPAIGN_LIFT.columns))
+    return template("page.html").render(
         version=__version__,
         night=published.night,
         ledger=published.ledger,
@@ -46,7 +54,8 @@ def render(published: Published) -> str:
         jobs=_jobs(published),
         sources=_sources(published),
         bad_rows=_bad_rows(published),
-        campaigns=_campaigns(published),
+        campaigns=_campaigns(published, lifts),
+        programme=next(iter(records(lifts[lifts["scope"] == "programme"])), None),
         models={name: _model(published, name) for name in MODELS},
         network=_network(published),
         watch=_watch(published),
@@ -57,7 +66,7 @@ def _figure(value: Any, spec: str = ",.0f") -> str:
     return "\N{EN DASH}" if pd.isna(value) else format(value, spec).replace("-", "\N{MINUS SIGN}")
 
 
-def _rows(frame: pd.DataFrame) -> list[Row]:
+def records(frame: pd.DataFrame) -> list[Row]:
     """With None for every kind of null."""
     return frame.astype(object).where(frame.notna(), None).to_dict("records")
 
@@ -86,7 +95,7 @@ def _jobs(published: Published) -> list[Row]:
         as_of={cadence.as_of(published.night) for cadence in Cadence},
     )
     last = runs.sort_values(["as_of", "started_at"]).drop_duplicates("job", keep="last")
-    return _rows(last.sort_values(["job"], key=lambda jobs: jobs != "ingest", kind="stable"))
+    return records(last.sort_values(["job"], key=lambda jobs: jobs != "ingest", kind="stable"))
 
 
 def _sources(published: Published) -> list[Row]:
@@ -97,16 +106,16 @@ def _sources(published: Published) -> list[Row]:
         .groupby("source", as_index=False)
         .sum(min_count=1)
     )
-    return _rows(totals.sort_values("rows", ascending=False, kind="stable"))
+    return records(totals.sort_values("rows", ascending=False, kind="stable"))
 
 
 def _bad_rows(published: Published) -> list[Row]:
     reasons = published.read(tables.QUARANTINE, ["source", "reason"])
     counts = reasons.groupby(["source", "reason"], as_index=False).size()
-    return _rows(_top(counts, "size", LISTED, tie="reason"))
+    return records(_top(counts, "size", LISTED, tie="reason"))
 
 
-def _campaigns(published: Published) -> list[Row]:
+def _campaigns(published: Published, lifts: pd.DataFrame) -> list[Row]:
     """Running campaigns first."""
     standings = published.read(tables.CAMPAIGN_SALIENCE)
     caps = ["max_impressions", "max_redemption_cost", "max_total_cost"]
@@ -115,12 +124,15 @@ def _campaigns(published: Published) -> list[Row]:
         ["campaign_id", "title", "redemptions_target", *caps],
         campaign_id=set(standings["campaign_id"]),
     )
-    lifts = published.read(tables.CAMPAIGN_LIFT, list(tables.CAMPAIGN_LIFT.columns))
-    joined = standings.merge(terms, how="left").merge(lifts, how="left")
+    # Pooled rows have no campaign_id. `scope` won't do, as nights of release 0.1 have none.
+    own = lifts.dropna(subset="campaign_id").drop(columns="merchant_id")
+    joined = standings.merge(terms, on="campaign_id", how="left").merge(
+        own.rename(columns={"reason": "unmeasured"}), on="campaign_id", how="left"
+    )
     joined["running"] = joined["status"].isin(["active", "capped"])
     joined["behind"] = joined["running"] & joined["reason"].astype(str).str.startswith("behind")
     ordered = joined.sort_values(["running", "campaign_id"], ascending=[False, True])
-    return _rows(_named(published, ordered))
+    return records(_named(published, ordered))
 
 
 def _model(published: Published, name: str) -> Row | None:
@@ -132,12 +144,16 @@ def _model(published: Published, name: str) -> Row | None:
         return None
     metrics = published.read(tables.MODEL_METRICS, as_of=as_of, model=name)
     metrics = metrics[metrics["candidate"] != baseline].sort_values(["metric", "segment"])
-    serving = [model for model in builds[as_of].models if model != baseline]
+    served = builds[as_of].models
+    is_off = name == "uplift" and not published.settings.offers.uplift_weight
+    if is_off:
+        served = [baseline]
+    serving = [model for model in served if model != baseline]
     candidates = sorted(set(metrics["candidate"]), key=lambda c: (c not in serving, c))
     first = metrics[metrics["candidate"].isin(candidates[:1])]
 
     scores: dict[tuple[str, str], Row] = {}
-    for row in _rows(metrics[~metrics["metric"].isin(["calibration", "importance"])]):
+    for row in records(metrics[~metrics["metric"].isin(["calibration", "importance"])]):
         blank = {"whole": row["segment"] in _WHOLE_SEGMENTS, "by_candidate": {}}
         score = scores.setdefault((row["metric"], row["segment"]), row | blank)
         score["by_candidate"][row["candidate"]] = row["value"]
@@ -146,11 +162,12 @@ def _model(published: Published, name: str) -> Row | None:
     return {
         "as_of": as_of,
         "serving": serving,
-        "baseline_serves": baseline in builds[as_of].models,
+        "baseline_serves": baseline in served,
+        "is_off": is_off,
         "candidates": candidates,
         "scores": sorted(scores.values(), key=lambda s: order.get(s["metric"], len(order))),
-        "calibration": _rows(bands),
-        "importance": _rows(_top(first[first["metric"] == "importance"], "value", 6, "segment")),
+        "calibration": records(bands),
+        "importance": records(_top(first[first["metric"] == "importance"], "value", 6, "segment")),
     }
 
 
@@ -177,4 +194,4 @@ def _watch(published: Published) -> dict[str, list[Row]]:
         label: _top(outlook[outlook["predicted"] == label], f"p_{label}", LISTED)
         for label in ("poor", "well")
     } | {"credit": _top(credit, "default_probability", LISTED)}
-    return {name: _rows(_named(published, merchants)) for name, merchants in lists.items()}
+    return {name: records(_named(published, merchants)) for name, merchants in lists.items()}
