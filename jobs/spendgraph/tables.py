@@ -4,7 +4,6 @@ from functools import partial
 
 from spendgraph.cadence import Cadence
 from spendgraph.declare import Column, Table
-from spendgraph.kernels.identity.columns import COLUMNS
 
 NIGHTLY, WEEKLY, MONTHLY = Cadence
 
@@ -251,7 +250,26 @@ CAMPAIGN_VERSIONS = Table(
 MERCHANT_IDENTITIES = Table(
     "merchant_identities",
     "One row per merchant id of the source, or with a purchase in the last 25 months.",
-    {name: Column(*column) for name, column in COLUMNS.items()},
+    {
+        "merchant_id": text("As typed"),
+        "name": text("Its descriptor or name; null where the id is the descriptor"),
+        "outlet_id": text("Its outlet, named by the earliest of that outlet's ids"),
+        "brand_id": text("Such as brand:home-depot. An opaque id is its own brand"),
+        "brand": BRAND["brand"],
+        "confidence": number("How sure the brand is, from 0 to 1. Money follows from 0.8"),
+        "basis": text(
+            "Why it is in that brand: alias, stated, id, name, spelling, chain and so on"
+        ),
+        "former_brand_ids": Column("array<string>", "Retired ids of brands merged into this one"),
+        "purchases": count("A weight for matching: those read when it was last placed or reviewed"),
+        "first_purchase": day("The first that was seen"),
+        "last_purchase": day("The last that was seen"),
+        "mcc": Column("int", "The commonest of its purchases"),
+        "ticket": number("The geometric mean of their amounts"),
+        "stem": text("The name without processor, numbers and legal form; null if opaque"),
+        "store": text("The store number in the name"),
+        "processor": text("The payment processor's prefix in the name"),
+    },
     NIGHTLY,
     key=("merchant_id",),
     rules=(*shares("confidence"), "outlet_id IS NOT NULL", "brand_id IS NOT NULL"),
@@ -679,7 +697,7 @@ CAMPAIGN_LIFT = Table(
         **segment("new", "had not bought there in a year"),
         **segment("lapsed", "had, but not in lapsed_days (else 90)"),
         **segment("existing", "had bought there lately"),
-        "reason": text("Why figures are null"),
+        "reason": text("Why figures are null, or can have no verdict"),
     },
     NIGHTLY,
     key=("scope", "merchant_id", "campaign_id"),

@@ -11,7 +11,7 @@ import pandas as pd
 
 from spendgraph import tables
 from spendgraph.kernels.incremental import Effect, Trial, incremental, interval, pooled, verdict
-from spendgraph.kernels.lift import measure_lift
+from spendgraph.kernels.lift import MIN_BUYERS, measure_lift
 
 Row = dict[str, Any]
 
@@ -117,12 +117,14 @@ def _row(own: Measures, cost: Decimal) -> Row:
 
 def _why_unmeasured(own: Measures, cost: Decimal) -> str | None:
     counts = own.counts
+    buyers = counts["treated_buyers"] + counts["held_out_buyers"]
     gaps = {
         "nobody has been drawn yet": not counts["treated"] + counts["held_out"],
         "nobody was held out": not counts["held_out"],
         "nobody was shown it": not counts["treated"],
-        "nobody has bought yet": not counts["treated_buyers"] + counts["held_out_buyers"],
+        "nobody has bought yet": not buyers,
         "too few customers to compare": "incremental_spend" not in own.effects,
+        f"a verdict needs {MIN_BUYERS} buyers": buyers < MIN_BUYERS,
         "it has cost nothing yet": cost <= 0,
     }
     return next((reason for reason, holds in gaps.items() if holds), None)
