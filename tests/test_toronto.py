@@ -104,15 +104,12 @@ def test_features(toronto, period):
     pd.testing.assert_frame_equal(found, expected, check_dtype=False, rtol=1e-9, atol=1e-9)
 
 
-def test_labels(toronto, period):
-    then = oracles.at_outlets(toronto.typed, toronto.read("merchant_identities", "2018-12-31"))
-    before = oracles.eligible(oracles.between(then, "2018-07-01", "2018-12-31"), 2)
-    now, measures = (
-        toronto.identities.set_index("merchant_id")["outlet_id"],
-        ["revenue", "purchases", "customers"],
-    )
-    before[measures] = before[measures].groupby(now).transform("sum")
-    after = oracles.trade(period).reindex(now[before.index]).set_axis(before.index)
+def test_labels(toronto):
+    then, now = toronto.read("merchant_identities", "2018-12-31"), toronto.identities
+    new = now[~now["merchant_id"].isin(then["merchant_id"])]
+    rows = oracles.at_outlets(oracles.at_outlets(toronto.typed, new), then)
+    before = oracles.eligible(oracles.between(rows, "2018-07-01", "2018-12-31"), 2)
+    after = oracles.trade(oracles.between(rows, "2019-01-01", NIGHT))
     found = toronto.read("merchant_labels", NIGHT).set_index("merchant_id")
     assert found["label"].to_dict() == oracles.labels(before, after).to_dict()
     assert (found["purchases_change"] == -1).any()

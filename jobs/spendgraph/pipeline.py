@@ -72,6 +72,7 @@ def jobs(s: Settings) -> list[Job]:
             reads={
                 "before": t.MERCHANT_FEATURES.months_ago([PERIOD_MONTHS]),
                 "after": t.PURCHASES.trailing(months=PERIOD_MONTHS),
+                "identities_before": t.MERCHANT_IDENTITIES.months_ago([PERIOD_MONTHS]),
                 **identities,
             },
             writes=(t.MERCHANT_LABELS,),

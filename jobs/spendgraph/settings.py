@@ -218,7 +218,7 @@ class RewardSettings(Section):
 
 
 class UpkeepSettings(Section):
-    keep_days: Count | None = doc(None, "Older per-customer scores are deleted; records never are")
+    keep_days: Count | None = doc(None, "Older customer scores and weekday identities are deleted")
     vacuum_days: Annotated[int, Field(ge=1, le=MOST_VACUUM_DAYS)] = doc(
         7, "Replaced files are kept this long"
     )

@@ -260,7 +260,7 @@ MERCHANT_IDENTITIES = Table(
         "basis": text(
             "Why it is in that brand: alias, stated, id, name, spelling, chain and so on"
         ),
-        "former_brand_ids": Column("array<string>", "Retired ids of brands merged into this one"),
+        "former_brand_ids": Column("array<string>", "Retired ids of brands that it was in"),
         "purchases": count("A weight for matching: those read when it was last placed or reviewed"),
         "first_purchase": day("The first that was seen"),
         "last_purchase": day("The last that was seen"),
@@ -617,6 +617,7 @@ REWARD_ENTRIES = Table(
         "purchase_amount": money("Its amount now; 0 if it was reversed"),
         "refunded": money("How much of it has been refunded"),
         "reward": money("The sum of the reward's entries, up to this one"),
+        "refunded_by": Column("array<string>", "The merchant_ids under which it was refunded"),
     },
     NIGHTLY,
     key=("entry_id",),

@@ -183,8 +183,16 @@ def test_a_brand_takes_the_id_of_the_banks_name_for_it(review):
     earlier = place(["WAL-MART #1", "WAL-MART #2", "m1"])
     found = place([], earlier, review, aliases={"m1": "Walmart"})
     assert set(found.brand_id) == {"brand:walmart"}
-    assert found.former_brand_ids["m1"] == ["brand:wal-mart", "m1"]
+    assert found.former_brand_ids[["m1", "WAL-MART #1"]].tolist() == [["m1"], ["brand:wal-mart"]]
     assert find_brands("brand:wal-mart", found)[0] == "brand:walmart"
+
+
+@pytest.mark.parametrize("review", [False, True])
+@pytest.mark.parametrize(("word", "former"), [("Walmart", []), ("Zenith", ["brand:acme"])])
+def test_a_corrected_alias_leaves_no_heir_but_a_new_name_does(review, word, former):
+    earlier = place(["WALMART #1", "WALMART #2", "m1"], aliases={"m1": "Acme"})
+    found = place([], earlier, review, aliases={"m1": word})
+    assert found.former_brand_ids[["m1", "WALMART #1"]].tolist() == [former, []]
 
 
 def test_an_alias_may_name_a_brand_by_its_id():

@@ -199,9 +199,9 @@ def test_rows_that_come_and_go_in_any_order_leave_sound_books(pairs, uses, seed)
     assert len({entry["entry_id"] for entry in posted}) == len(posted)
 
 
-def grouped(*new_days, confidence=0.9, former=()):
+def grouped(*new_days, confidence=0.9, former=(), purchases=9):
     """Rules under which m and n are two outlets of one brand."""
-    rows = [("m", "m", "brand:b", 1, former), ("n", "n", "brand:b", confidence, former)]
+    rows = [("m", "m", "brand:b", 1, former, purchases), ("n", "n", "brand:b", confidence, (), 5)]
     named = Advertisers(["m", "brand:b", "brand:old"], pd.DataFrame(rows, columns=COLUMNS))
     return RULES._replace(advertisers=named, new_days={on(day) for day in new_days})
 
@@ -213,6 +213,7 @@ def grouped(*new_days, confidence=0.9, former=()):
         ("m", grouped(), 0),
         ("brand:b", grouped(confidence=0.6), 0),
         ("brand:old", grouped(former=["brand:old"]), 5),
+        ("brand:old", grouped(former=["brand:old"], purchases=1), 0),  # it was only a small part
         ("brand:old", grouped(), 0),
     ],
 )
@@ -229,3 +230,11 @@ def test_a_new_refund_counts_at_any_outlet_but_a_regrouping_reverses_nothing():
     posted += books(rows, posted, rules=grouped(14)).new_entries(on(14))
     assert [entry["amount"] for entry in posted] == [5, -2]
     assert not books(rows, posted, rules=grouped(15)).new_entries(on(15))
+
+
+@pytest.mark.parametrize("refund", [-20, -50])
+def test_a_refund_stays_counted_when_its_descriptor_leaves_the_brand(refund):
+    rows = [purchase(12, 50), purchase(14, refund, merchant_id="n")]
+    posted = books(rows, rules=grouped(14)).new_entries(on(14))
+    assert sum(entry["amount"] for entry in posted) == (50 + refund) / 10
+    assert not books(rows, posted).new_entries(on(15))

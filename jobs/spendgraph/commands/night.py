@@ -79,7 +79,8 @@ def run(
             if keeps_books and tables.REWARD_ENTRIES in plan.producers:
                 wanted[identity] = {*wanted.get(identity, ()), *plan.posting_days(night)}
             _build_for(runner, [identity], wanted, night, named)
-            if night > ledger.last_run or reissue:
+            knows_brands = night in plan.inputs(wanted, models=False)[identity]
+            if knows_brands and (night > ledger.last_run or reissue):
                 record_versions(warehouse, night)
             if keeps_books:
                 ledger.first_night = ledger.first_night or night

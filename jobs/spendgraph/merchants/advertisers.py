@@ -9,7 +9,7 @@ import pandas as pd
 from spendgraph.kernels.geo import unit_vectors
 from spendgraph.kernels.identity import CONFIDENT
 
-COLUMNS = ["merchant_id", "outlet_id", "brand_id", "confidence", "former_brand_ids"]
+COLUMNS = ["merchant_id", "outlet_id", "brand_id", "confidence", "former_brand_ids", "purchases"]
 """Of merchant_identities."""
 
 
@@ -26,7 +26,11 @@ def suggest(brand_ids: list[str], identities: pd.DataFrame) -> str:
 
 
 class Advertisers:
-    """The merchant ids that each advertiser stands for. A retired brand follows its merger."""
+    """The merchant ids that each advertiser stands for.
+
+    A retired brand keeps its own ids. It stands for the whole of the brand that it has joined only
+    if it is most of it, so that no small advertiser comes to pay for a large one.
+    """
 
     def __init__(self, ids: Iterable[str] = (), identities: pd.DataFrame | None = None) -> None:
         rows = pd.DataFrame(columns=COLUMNS) if identities is None else identities
@@ -34,14 +38,17 @@ class Advertisers:
         self._outlet = dict(zip(rows["merchant_id"], rows["outlet_id"], strict=True))
         self._brand = dict(zip(sure["merchant_id"], sure["brand_id"], strict=True))
         by_brand, by_outlet = (sure.groupby(key).indices for key in ("brand_id", "outlet_id"))
-        merged = rows.drop_duplicates("brand_id").explode("former_brand_ids")
-        heirs = dict(zip(merged["former_brand_ids"], merged["brand_id"], strict=True))
-        typed = sure["merchant_id"].to_numpy()
+        former = sure["former_brand_ids"].reset_index(drop=True).explode()
+        typed, weight = sure["merchant_id"].to_numpy(), sure["purchases"].to_numpy(float) + 1
 
         def members(name: str) -> Any:
-            if is_brand(name):
-                return by_brand.get(name, by_brand.get(heirs.get(name), []))
-            return by_outlet[self._outlet[name]] if name in self._brand else []
+            if not is_brand(name):
+                return by_outlet[self._outlet[name]] if name in self._brand else []
+            if name in by_brand:
+                return by_brand[name]
+            own = former.index[former == name].to_numpy(int)
+            heirs = [at for heir in set(sure["brand_id"].iloc[own]) for at in by_brand[heir]]
+            return heirs if 2 * weight[own].sum() > weight[heirs].sum() else own
 
         self.covered = {name: {name, *typed[members(name)]} for name in ids}
 

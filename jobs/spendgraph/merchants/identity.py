@@ -20,7 +20,7 @@ from spendgraph.kernels.identity import identify
 from spendgraph.settings import IdentitySettings
 
 REMEMBERED_MONTHS = 25
-"""An id with no purchase for so long is dropped, unless it names an outlet."""
+"""An id with no purchase for so long is dropped, unless it names an outlet that has had one."""
 REVIEWED_MONTHS = 6
 _MINHASHES = [f"minhash_{n}" for n in range(8)]
 
@@ -67,8 +67,9 @@ def identities(
             map_chunks=partial(spread, spark),
         )
         is_idle = pd.to_datetime(found["last_purchase"]) <= str(month_end(day, REMEMBERED_MONTHS))
-        is_named = found["merchant_id"].isin({*found["outlet_id"], *source["merchant_id"]})
-        snapshots[day] = found[~is_idle | is_named].assign(as_of=day)
+        is_kept = ~is_idle | found["merchant_id"].isin(source["merchant_id"])
+        is_kept |= found["merchant_id"].isin(found["outlet_id"][is_kept])
+        snapshots[day] = found[is_kept].assign(as_of=day)
     rows = pd.concat([snapshots[day] for day in dates], ignore_index=True)
     return local_frame(spark, rows, tables.MERCHANT_IDENTITIES.ddl())
 

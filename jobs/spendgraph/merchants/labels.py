@@ -11,15 +11,16 @@ from spendgraph.merchants.visits import custom, customer_hash
 MEASURES = ("revenue", "purchases", "customers")
 
 
-def performance_labels(before: DataFrame, after: DataFrame, identities: DataFrame) -> DataFrame:
+def performance_labels(
+    before: DataFrame, after: DataFrame, identities: DataFrame, identities_before: DataFrame
+) -> DataFrame:
     """One row per merchant of `before`, by how it grew in `after`, the next period's purchases.
 
     A merchant that has vanished changes by -100%. The paper drops it, and so drops the failures.
-    Outlets that have since been found to be one are judged together.
+    Each outlet is judged on the ids that it had then, and on those that are new since.
     """
-    after = at_outlets(after, identities, "as_of")
-    before = at_outlets(before.withColumn("then", F.col("merchant_id")), identities, "as_of")
-    before = before.withColumns({m: F.sum(m).over(Window.partitionBy(KEY)) for m in MEASURES})
+    after = at_outlets(after, identities.join(identities_before, KEY, how="anti"), "as_of")
+    after = at_outlets(after, identities_before, "as_of")
     is_sale, number = F.col("amount") > 0, F.xxhash64(*KEY).alias("id")
     totals = after.groupBy(number).agg(
         revenue().alias("next_revenue"), F.count_if(is_sale).alias("next_purchases")
@@ -35,7 +36,7 @@ def performance_labels(before: DataFrame, after: DataFrame, identities: DataFram
         for measure in MEASURES
     }
     grown = before.withColumn("id", number).join(outcomes, "id", how="left")
-    return labelled(grown.withColumns(changes | {"merchant_id": F.col("then")})).cache()
+    return labelled(grown.withColumns(changes)).cache()
 
 
 def labelled(changes: DataFrame) -> DataFrame:

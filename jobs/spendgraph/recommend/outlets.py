@@ -67,8 +67,8 @@ class Outlets:
         favourite = ordered.groupby(["customer_id", "merchant_id"])["outlet_id"].first()
         return lists.assign(
             merchant_id=self._nearest(lists, visits, people)
-            .fillna(at_home.set_axis(lists.index))
-            .fillna(lists["brand_id"].map(busiest["merchant_id"])),
+            .fillna(at_home.set_axis(lists.index).astype("string"))
+            .fillna(lists["brand_id"].map(busiest["merchant_id"]).astype("string")),
             brand=lists["brand_id"].map(busiest["brand"]),
             because=favourite.reindex([lists["customer_id"], lists["because"]]).to_numpy(),
         )
@@ -91,4 +91,4 @@ class Outlets:
             nearest[rows] = outlets["merchant_id"].iloc[
                 tree.query(unit_vectors(*points[rows].T))[1]
             ]
-        return pd.Series(nearest, lists.index)
+        return pd.Series(nearest, lists.index, "string")

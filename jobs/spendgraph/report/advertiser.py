@@ -67,7 +67,7 @@ def find_advertiser(published: Published, versions: Versions, text: str) -> tupl
     outlets = dict(listed.dropna().to_numpy())
     brands = dict(identities[["brand_id", "brand"]].to_numpy())
     sure = identities[identities["confidence"] >= CONFIDENT]
-    merged = identities.drop_duplicates("brand_id").explode("former_brand_ids")
+    merged = identities[["brand_id", "former_brand_ids"]].explode("former_brand_ids")
     retired = merged[["former_brand_ids", "brand_id"]].dropna().to_numpy()
     current = dict(sure[["merchant_id", "outlet_id"]].to_numpy())
     current |= {old: heir for old, heir in retired if is_brand(old) and old not in brands}

@@ -49,10 +49,10 @@ class Transaction:
     original_transaction_id: str | None = None
     refunded: Decimal = ZERO
     refunded_on: Day | None = None
+    refunded_by: frozenset[str] = frozenset()
     reward: Entry | None = field(default=None, repr=False)
     """The last entry of the reward that it holds."""
-    posted: Entry | None = field(default=None, repr=False)
-    """The same, if that reward is in the books already."""
+    is_posted: bool = False
 
     @property
     def left(self) -> Decimal:
@@ -116,16 +116,11 @@ def obstacle(purchase: Transaction, offer: Acceptance, rules: Rules) -> str | No
 
 
 def _is_same_seller(refund: Transaction, purchase: Transaction, rules: Rules) -> bool:
-    """At the same brand. But a regrouping doesn't set an old refund against a posted reward."""
-    if refund.merchant_id == purchase.merchant_id:
+    """At the same brand. But a regrouping neither adds an old refund to a reward, nor drops one."""
+    if refund.merchant_id == purchase.merchant_id or refund.merchant_id in purchase.refunded_by:
         return True
-    posted = purchase.posted
-    may_change = not posted or refund.date in rules.new_days
-    is_counted = posted and purchase.refunded < posted["refunded"]
-    brand = rules.advertisers.brand
-    return brand(refund.merchant_id) == brand(purchase.merchant_id) and bool(
-        may_change or is_counted
-    )
+    brand, is_new = rules.advertisers.brand, refund.date in rules.new_days or not purchase.is_posted
+    return is_new and brand(refund.merchant_id) == brand(purchase.merchant_id)
 
 
 def refunded_purchase(
@@ -187,7 +182,7 @@ def _attach(rewards: list[Entry], purchases: list[Transaction]) -> list[Entry]:
                 if signs[sign] == was[entry["reward_id"]][sign] and not (
                     purchase.reward or is_other
                 ):
-                    purchase.reward = purchase.posted = entry
+                    purchase.reward, purchase.is_posted = entry, True
                     rewards.remove(entry)
                     break
     return rewards
@@ -221,6 +216,13 @@ class Books:
             )
         )
         purchases = [row for row in rows if row.amount > 0]
+        refunded_by = {
+            (entry["purchased_at"], entry["purchased_from"]): entry["refunded_by"]
+            for entry in standing(self.posted)
+            if entry["refunded"] and entry.get("refunded_by") is not None
+        }
+        for p in purchases:
+            p.refunded_by = frozenset(refunded_by.get((p.timestamp, p.merchant_id), ()))
         live = [
             entry for entry in standing(self.posted) if entry["refunded"] < entry["purchase_amount"]
         ]
@@ -236,6 +238,7 @@ class Books:
             elif row.amount and (bought := refunded_purchase(row, earlier, rules)):
                 bought.refunded += min(-row.amount, bought.left)
                 bought.refunded_on = row.date
+                bought.refunded_by |= {row.merchant_id}
         return purchases, orphans
 
     def _terms(self, entry: Entry) -> Terms:
@@ -332,6 +335,7 @@ def as_it_stands(purchase: Transaction) -> Entry:
         "purchased_from": purchase.merchant_id,
         "purchase_amount": purchase.amount,
         "refunded": purchase.refunded,
+        "refunded_by": sorted(purchase.refunded_by),
     }
 
 

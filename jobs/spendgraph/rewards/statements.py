@@ -16,7 +16,7 @@ from spendgraph import tables
 from spendgraph.cadence import DAY, days_between, month_end
 from spendgraph.declare import Progress
 from spendgraph.frames import local_frame
-from spendgraph.merchants.outlets import advertisers
+from spendgraph.merchants.outlets import advertisers, at_advertisers
 from spendgraph.rewards.entries import days_to_review, load, paid_from, since
 from spendgraph.rewards.replay import rounded
 from spendgraph.rewards.versions import Versions
@@ -36,13 +36,13 @@ def unknown_merchants(
     identities: DataFrame,
     as_of: date,
 ) -> set[str]:
-    """Advertisers with no other id, no row in the merchants source, and no purchase in a year."""
+    """Advertisers with no id in the merchants source, and no purchase in a year."""
     named = advertisers(ids, identities)
-    unknown = {name for name in named.covered if not named.is_grouped(name)}
+    unknown = set(named.covered)
     recent = (purchases.where(since(as_of - days * DAY)) for days in (7, 365))
     for rows in (merchants, *recent):
         if unknown:
-            seen = rows.where(F.col("merchant_id").isin(unknown)).select("merchant_id").distinct()
+            seen = at_advertisers(rows.select("merchant_id"), named).distinct()
             unknown -= {row.merchant_id for row in seen.collect()}
     return unknown
 

@@ -5,7 +5,7 @@ from datetime import date
 from pyspark.sql import functions as F
 
 from spendgraph import tables
-from spendgraph.cadence import DAY
+from spendgraph.cadence import DAY, Cadence, month_end
 from spendgraph.frames import no_rows
 from spendgraph.runtime.runner import Runner
 from spendgraph.runtime.warehouse import among
@@ -65,12 +65,15 @@ def _compact_purchases(runner: Runner, night: date) -> None:
 
 
 def _expire_scores(runner: Runner, last: date) -> None:
-    """Delete per-customer derived tables up to `last`, but never a job's newest result."""
+    """Delete per-customer scores and identities up to `last`, but never a job's newest result."""
     warehouse, ledger = runner.warehouse, runner.ledger
     for job in runner.plan.jobs:
         builds = ledger.builds.get(job.name, {})
         expired = [as_of for as_of in sorted(builds)[:-1] if as_of <= last]
         scores = [t for t in job.writes if "customer_id" in t.columns and not t.record]
+        if tables.MERCHANT_IDENTITIES in job.writes:  # weekly and monthly tables need their own
+            scores = [tables.MERCHANT_IDENTITIES]
+            expired = [d for d in expired if d not in (month_end(d), Cadence.WEEKLY.as_of(d))]
         if expired and scores:
             for table in scores:
                 warehouse.write(

@@ -36,16 +36,18 @@ def place_outlets(
 ) -> np.ndarray:
     """Each row's outlet id. Rows come earliest first, and `place` is null for a lone outlet.
 
-    Rows of one brand are one outlet if they have one place, if one is the other's heir, or if
-    they were one outlet before. Rows that are `settled` keep their outlet.
+    Rows of one brand are one outlet if they have one place and trade, if one is the other's heir,
+    or if they were one outlet before. Rows that are `settled` keep their outlet.
     """
     at = np.arange(len(rows))
     ids, brands = rows.merchant_id.to_numpy(), pd.factorize(rows.brand_id)[0]
     before = pd.Index(ids).get_indexer(rows.outlet_id)
     kept = (before >= 0) & (brands[before] == brands)
     links = [heirs[brands[heirs[:, 0]] == brands[heirs[:, 1]]]]
-    for shared in (pd.factorize(place)[0], before):
-        first = pd.Series(at).groupby([brands, shared]).transform("first").to_numpy()
+    # A store's pharmacy is not its grocery: marketing must never name the one for the other.
+    trades = pd.factorize(rows.trade)[0]
+    for shared, *also in ((pd.factorize(place)[0], trades), (before,)):
+        first = pd.Series(at).groupby([brands, shared, *also]).transform("first").to_numpy()
         links.append(np.column_stack([at, first])[shared >= 0])
     outlets = components(len(rows), *links)
     order = np.lexsort((at, ~(kept & (before == at)), outlets))

@@ -86,7 +86,7 @@ def _place(
     map_chunks: Callable,
 ) -> pd.DataFrame:
     """Fill in the PLACED columns of whole brands, whose rows come earliest first."""
-    before, due = rows[["brand_id", "former_brand_ids"]].copy(), rows.due.to_numpy()
+    before, due = rows[["brand_id", "basis", "former_brand_ids"]].copy(), rows.due.to_numpy()
     # An id that leaves a brand by the bank's word takes nothing of that brand with it.
     rows.loc[rows.changed, ["brand_id", "outlet_id"]] = None
     rows["number"], rows["spelling"] = store_numbers(rows), rows.stem
@@ -109,7 +109,7 @@ def _place(
     # An id with a name of its own stands for a terminal, so only a store number joins it to others.
     place = rows.number.where(rows.number.notna() | rows.name.notna(), rows.spelling)
     rows["outlet_id"] = place_outlets(rows, place, heirs, ~due)
-    rows["former_brand_ids"] = former_ids(before, rows.brand_id)
+    rows["former_brand_ids"] = former_ids(before, rows)
     return rows
 
 

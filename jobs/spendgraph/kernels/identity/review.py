@@ -1,6 +1,5 @@
 """A review: all names are grouped afresh, and the groups take over the earlier ids."""
 
-from collections import defaultdict
 from collections.abc import Callable, Mapping
 
 import numpy as np
@@ -12,6 +11,7 @@ from spendgraph.kernels.identity.brands import (
     follow_known,
     group_names,
 )
+from spendgraph.kernels.identity.columns import GIVEN
 from spendgraph.kernels.identity.descriptors import brand_id_of, display_name
 from spendgraph.kernels.identity.places import without_places
 
@@ -90,22 +90,17 @@ def unused_id(plain: str, taken: set[str]) -> str:
     return brand_id
 
 
-def former_ids(before: pd.DataFrame, brand_ids: pd.Series) -> list[list[str]]:
-    """For each row, the retired ids of its brand: each follows most of the rows that had it."""
-    moved = before.brand_id.notna() & (before.brand_id != brand_ids)
-    heirs = commonest(
-        before.brand_id[moved].to_numpy(), brand_ids[moved].to_numpy(), np.ones(moved.sum())
-    )
-    alive = set(brand_ids)
-    former = defaultdict(set)
-    heirs = {old: new for old, new in heirs.items() if old not in alive}
-    for old, new in heirs.items():
-        former[new].add(old)
-    for old, retired in zip(
-        before.brand_id.tolist(), before.former_brand_ids.tolist(), strict=True
-    ):
-        if retired is not None and len(retired):
-            former[heirs.get(old, old)].update(retired)
-    lists = {brand_id: sorted(retired - alive) for brand_id, retired in former.items()}
-    none: list[str] = []
-    return [lists.get(brand_id, none) for brand_id in brand_ids.tolist()]
+def former_ids(before: pd.DataFrame, after: pd.DataFrame) -> list[list[str]]:
+    """For each row, the retired ids of the brands that it was in.
+
+    Where the bank takes back its own word, the row never was in that brand. Giving a brand a new
+    name is no such correction.
+    """
+    is_renamed = after.given.notna() & ~after.brand_id.isin(before.brand_id)
+    corrected = after.changed & before.basis.isin(GIVEN) & ~is_renamed
+    alive = {*after.brand_id, None}
+    had = zip(before.brand_id.tolist(), before.former_brand_ids.tolist(), corrected, strict=True)
+    return [
+        [] if is_corrected else sorted({*(() if retired is None else retired), old} - alive)
+        for old, retired, is_corrected in had
+    ]

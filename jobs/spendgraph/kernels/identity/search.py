@@ -25,23 +25,18 @@ def find_brands(text: str, identities: pd.DataFrame) -> tuple[str | None, list[s
     key, typed_id = typed.replace(" ", ""), brand_id_of(text)
     if identities.empty or not text:
         return None, []
-    brands = identities[["brand_id", "brand", "former_brand_ids"]].drop_duplicates("brand_id")
+    brands = identities[["brand_id", "brand"]].drop_duplicates("brand_id")
     ids, names = brands.brand_id.to_numpy(), list(map(fold, brands.brand.tolist()))
     alike = {at: name for at, name in enumerate(names) if name[:2] == typed[:2] or typed in name}
     closest = process.extract(typed, names, scorer=fuzz.ratio, limit=SHORTLIST)
     closest += process.extract(typed, alike, scorer=fuzz.partial_ratio, limit=SHORTLIST)
     shortlist = {ids[at]: stem_of(names[at]) for _, _, at in closest}
     named = [i for i, stem in shortlist.items() if key and stem.replace(" ", "") == key]
-    retired = brands.former_brand_ids
     meant = (
         list(ids[ids == text])
         or list(ids[ids == typed_id])
         or named
-        or [
-            i
-            for i, old in zip(ids, retired, strict=True)
-            if old is not None and len(old) and {text, typed_id} & {*old}
-        ]
+        or _heirs({text, typed_id}, identities)
         or _with_descriptor(key, identities)
         or _with_short_form(typed, identities[identities.brand_id.isin(shortlist)])
     )
@@ -56,6 +51,11 @@ def find_brands(text: str, identities: pd.DataFrame) -> tuple[str | None, list[s
     return found, sorted(purchases.index, key=lambda i: (-scores[i], -purchases[i]))[
         :MAX_NEAR_MISSES
     ]
+
+
+def _heirs(retired: set[str], identities: pd.DataFrame) -> list[str]:
+    former = identities.set_index("brand_id").former_brand_ids.explode()
+    return sorted(set(former.index[former.isin(retired)]))
 
 
 def _with_descriptor(key: str, identities: pd.DataFrame) -> list[str]:
