@@ -1,5 +1,5 @@
 # Each target makes the environment that it needs.
-PYTHON ?= $(firstword $(foreach v,3.11 3.12 3.13 3,$(shell python$(v) -c 'import sys; assert sys.version_info >= (3, 11); print(sys.executable)' 2>/dev/null)))
+PYTHON ?= $(firstword $(foreach v,3.15 3,$(shell python$(v) -c 'import sys; assert sys.version_info >= (3, 15); print(sys.executable)' 2>/dev/null)))
 BIN := $(CURDIR)/.venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode
 DEMO := spendgraph-demo
@@ -46,15 +46,15 @@ java:
 	  as_root=$$(test $$(id -u) = 0 || echo sudo -n); \
 	  command -v apt-get >/dev/null && $$as_root apt-get update -qq && \
 	  $$as_root apt-get install -y -qq default-jre-headless >/dev/null; } || { \
-	  echo "Spark needs Java 17 or 21. Install it, then run this again:"; \
-	  if command -v brew >/dev/null; then echo "  brew install --cask temurin@17"; \
-	  elif command -v dnf >/dev/null; then echo "  sudo dnf install java-21-openjdk-headless"; \
+	  echo "Spark needs Java 25. Install it, then run this again:"; \
+	  if command -v brew >/dev/null; then echo "  brew install --cask temurin@25"; \
+	  elif command -v dnf >/dev/null; then echo "  sudo dnf install java-25-openjdk-headless"; \
 	  else echo "  sudo apt-get install default-jre-headless"; fi; exit 1; }
 
 $(BIN)/uv:
-	@test -n "$(PYTHON)" || { echo "spendgraph needs Python 3.11 or later. Name one: make PYTHON=..."; exit 1; }
+	@test -n "$(PYTHON)" || { echo "spendgraph needs Python 3.15 or later. Name one: make PYTHON=..."; exit 1; }
 	@echo "Making the environment in .venv ..."
-	@$(PYTHON) -m venv .venv && $(BIN)/pip install --quiet --disable-pip-version-check uv==0.14.0
+	@$(PYTHON) -m venv .venv && $(BIN)/pip install --quiet --disable-pip-version-check uv==0.14.1
 
 .venv/.base: requirements/base.txt pyproject.toml | $(BIN)/uv
 	@$(INSTALL) --python .venv -r $< -e . && touch $@
@@ -67,7 +67,7 @@ $(BIN)/uv:
 	@$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv-airflow
 	@$(INSTALL) --python .venv-airflow -r $< && touch $@
 
-LOCK := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate
+LOCK := $(BIN)/uv pip compile --quiet --universal --python-version 3.15 --upgrade --no-header --no-annotate
 lock: | $(BIN)/uv
 	$(LOCK) pyproject.toml -o requirements/base.txt
 	$(LOCK) pyproject.toml --extra neural requirements/test.in -c requirements/base.txt -o requirements/test.txt

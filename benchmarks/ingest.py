@@ -16,7 +16,7 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 from deltalake import DeltaTable
 
-from benchmarks.release import ROOT, released_environment
+from benchmarks.release import ROOT, released_python
 from benchmarks.timing import timed
 from spendgraph.cadence import DAY
 from spendgraph.simulate.bank import LAST_DAY, Size, write_bank
@@ -40,7 +40,7 @@ def csv_files(customers):
     return {file.stem: file for file in sorted(folder.glob("*.csv"))}
 
 
-def contender(files, name, environment):
+def contender(files, name, python):
     folder = ROOT / "build" / "bench" / f"ingest-{name}"
     shutil.rmtree(folder, ignore_errors=True)
     (folder / "landing").mkdir(parents=True)
@@ -50,7 +50,7 @@ def contender(files, name, environment):
         for stem in names:
             os.link(files[stem], folder / "landing" / files[stem].name)
         command = ("run", "ingest", "--date", night, "--config", config)
-        return timed("benchmarks.warm", *command, environment=environment)
+        return timed("benchmarks.warm", *command, python=python)
 
     bulk = ingest(files.keys() - set(map(str, DAYS)), DAYS[0] - DAY)
     days = [ingest([str(day)], day) for day in DAYS]
@@ -61,8 +61,8 @@ def contender(files, name, environment):
 
 def main(customers=250_000):
     files = csv_files(customers)
-    ours, stored = contender(files, "ours", None)
-    theirs, expected = contender(files, "release", released_environment())
+    ours, stored = contender(files, "ours", sys.executable)
+    theirs, expected = contender(files, "release", released_python())
     assert stored == expected, (stored, expected)
     print(
         f"{stored[0]:,} rows\n{'':10}{'seconds':>9}{'peak GB':>9}{'0.1.3':>9}{'peak GB':>9}  ratio"

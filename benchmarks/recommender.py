@@ -60,13 +60,13 @@ class Data:
         return TimeSplit.of(self.history(cut, end), days, 365, len(self.customers), seed=0)
 
 
-def public(name: str) -> Data:
+def public(name: str, brands: bool = False) -> Data:
     folder = Path(os.environ["SPENDGRAPH_TEST_DATA"]) / name
     rows = pd.read_parquet(folder / "transactions.parquet").query("amount > 0")
     if name == "toronto":
         names = {"cost_centre": "customer_id", "merchant": "merchant_id"}
         rows = rows.rename(columns=names | {"transaction_date": "timestamp"})
-        rows = by_brand(rows, SPLITS[name][1])
+        rows = by_brand(rows, SPLITS[name][1]) if brands else rows
         merchants = rows.groupby("merchant_id", as_index=False).agg(
             category=("merchant_type", "first")
         )
@@ -165,7 +165,7 @@ RIVALS: dict[str, tuple[Callable[..., float], list[dict]]] = {
 
 
 def accuracy(name: str) -> None:
-    data, (tuning_cut, cut, end) = public(name), SPLITS[name]
+    data, (tuning_cut, cut, end) = public(name, brands=True), SPLITS[name]
     earlier, split = data.split(tuning_cut, cut), data.split(cut, end)
     ours = [served(data, cut, split, seed) for seed in SEEDS]
     print(f"{name}: NDCG@10 of {len(split.customers):,} customers, mean of {len(SEEDS)} seeds")

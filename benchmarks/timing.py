@@ -28,7 +28,7 @@ def repeatedly(function, runs):
     return median(seconds), result
 
 
-def timed(*words, patience=float("inf"), environment=None):
+def timed(*words, patience=float("inf"), python=sys.executable):
     """Run a Python module. Gives its seconds and peak memory, Java and workers included.
 
     A last line of JSON adds to that. A process is stopped once it has worked for `patience`
@@ -38,9 +38,7 @@ def timed(*words, patience=float("inf"), environment=None):
         return _timed_here(*words)
     with TemporaryFile("w+") as said:
         started, peak, own_peak = time.perf_counter(), 0, 0
-        process = psutil.Popen(
-            [sys.executable, "-m", *map(str, words)], stdout=said, env=environment
-        )
+        process = psutil.Popen([python, "-m", *map(str, words)], stdout=said)
         while process.poll() is None:
             with suppress(psutil.NoSuchProcess):
                 family = [process, *process.children(recursive=True)]

@@ -189,11 +189,14 @@ def test_the_demo_runs_outside_the_checkout(installed, tmp_path, source):
 
 
 @pytest.mark.drill
-@pytest.mark.parametrize("version", ["4.0.1", "4.1.1"])
+@pytest.mark.parametrize("version", ["4.0.1", "4.1.1", "4.2.0"])
 def test_an_older_spark_gives_equal_tables(landed, bank, tmp_path, version):
+    """Before 4.2, Spark needs an older Java. OLDER_JAVA_HOME names one."""
     pins = (ROOT / "requirements" / "base.txt").read_text().splitlines()
-    others = (line for line in pins if not line.startswith(("pyspark", "py4j")))
-    (tmp_path / "pins.txt").write_text("\n".join([*others, f"pyspark=={version}"]))
+    others = (line for line in pins if not line.startswith(("pyspark", "py4j", "delta-spark")))
+    (tmp_path / "pins.txt").write_text(
+        "\n".join([*others, f"pyspark=={version}", "delta-spark==4.4.1"])
+    )
     folder, project = (
         install(tmp_path / "env", ROOT, tmp_path / "pins.txt"),
         landed.copy(tmp_path / "bank"),
@@ -203,6 +206,8 @@ def test_an_older_spark_gives_equal_tables(landed, bank, tmp_path, version):
         for name, value in os.environ.items()
         if not name.startswith(("SPARK", "PYSPARK"))
     }
+    if version < "4.2":
+        clean["JAVA_HOME"] = os.environ.get("OLDER_JAVA_HOME") or pytest.skip("no OLDER_JAVA_HOME")
     for command, expected in (
         ("check", f"Spark {version}"),
         ("run --date 2026-05-31", "Published"),

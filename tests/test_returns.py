@@ -56,7 +56,7 @@ def bank(tmp_path_factory):
         bought(of_kind("lapsed"), "shop", "2023-11-02"),  # 90 days before the draw
         bought(of_kind("existing"), "shop", "2023-11-03"),
         bought(["c1", "c2"], "cafe", ["2023-11-02", "2023-11-03"]),
-        bought(["c4"], "kiosk", "2024-01-31"),
+        bought(["c4"], "kiosk", "2024-01-31"),  # on the night of the draw, so before it
     ]
     bank.write("landing/past.csv", pd.concat(past))
     bank.write("campaigns.csv", pd.DataFrame([TERMS | row for row in SHEET]))

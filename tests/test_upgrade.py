@@ -1,15 +1,15 @@
 """A warehouse that 0.1.3 really wrote opens whole, even if its upgrade is killed halfway."""
 
+import os
 import signal
 import subprocess
-import sys
 from decimal import Decimal
 
 import pandas as pd
 import pytest
 from deltalake import DeltaTable
 
-from benchmarks.release import released_environment
+from benchmarks.release import released_python
 from project import QUICK, ROOT, Project
 
 pytestmark = pytest.mark.slow
@@ -63,9 +63,8 @@ def test_every_row_is_kept_and_nothing_is_paid_twice_or_taken_back(tmp_path, mon
         "landing/jan.csv", rows(*january, "4,z,cafe,2024-01-20,7", "4,z,cafe,2024-01-20,8")
     )
     project.write("feb.csv", rows("5,d,shop,2024-02-02,400", "6,b,shop,2024-02-05,-200"))
-    subprocess.run(
-        [sys.executable, "-c", NIGHTS], cwd=tmp_path, env=released_environment(), check=True
-    )
+    own = {k: v for k, v in os.environ.items() if not k.startswith(("SPARK", "PYSPARK", "PYTHON"))}
+    subprocess.run([released_python(), "-c", NIGHTS], cwd=tmp_path, env=own, check=True)
     before = stored(project)
     assert "Published: 2024-02-05" in project("status")
     assert "k, accepted 2024-01-05" in project("explain --customer a")

@@ -5,6 +5,7 @@ import logging
 import os
 import sys
 import traceback
+import warnings
 from datetime import date
 from importlib import import_module
 from pathlib import Path
@@ -112,6 +113,8 @@ def _show_progress() -> None:
     log = logging.getLogger("spendgraph")
     log.setLevel(logging.INFO)
     log.handlers, log.propagate = [logging.StreamHandler(sys.stdout)], False
+    # Rows pass to and from Spark as Arrow, never through its own conversions to pandas.
+    warnings.filterwarnings("ignore", "PySpark does not yet fully support pandas")
     for chatty in ("SQLQueryContextLogger", "DataFrameQueryContextLogger", "py4j"):
         logging.getLogger(chatty).disabled = True
 

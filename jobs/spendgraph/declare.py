@@ -59,33 +59,33 @@ class Table:
     def partition(self) -> str | None:
         return "as_of" if self.cadence else "month" if "month" in self.columns else None
 
-    def now(self) -> "Read":
+    def now(self) -> Read:
         """An undated table as it stands, or a derived one at the reading job's date."""
         return Read(self, lambda as_of: [(as_of, as_of)] if self.cadence else [])
 
-    def trailing(self, *, days: int = 0, months: int = 0) -> "Read":
+    def trailing(self, *, days: int = 0, months: int = 0) -> Read:
         """The rows of so many days, or calendar months, ending at the job's date."""
         if months:
             return Read(self, lambda as_of: [(month_end(as_of, months) + DAY, as_of)])
         return Read(self, lambda as_of: [(as_of - (days - 1) * DAY, as_of)])
 
-    def to_date(self) -> "Read":
+    def to_date(self) -> Read:
         return Read(self, lambda as_of: [(LONG_AGO, as_of)])
 
-    def earlier(self) -> "Read":
+    def earlier(self) -> Read:
         """What a record held before the job's date."""
         return Read(self, lambda as_of: [(LONG_AGO, as_of - DAY)])
 
-    def months_ago(self, months: Iterable[int]) -> "Read":
+    def months_ago(self, months: Iterable[int]) -> Read:
         """Month-end snapshots. Those that the history is too short for are left out."""
         ages = list(months)
         return Read(self, lambda as_of: [(month_end(as_of, age),) * 2 for age in ages])
 
-    def newest(self) -> "Read":
+    def newest(self) -> Read:
         """The newest snapshot up to the job's date: how scoring finds its model."""
         return Read(self, self.to_date().spans, newest=True)
 
-    def as_it_was(self) -> "Read":
+    def as_it_was(self) -> Read:
         """For the job that writes it: its newest snapshot, which it continues but doesn't need."""
         return Read(self, self.to_date().spans, newest=True, own=True)
 

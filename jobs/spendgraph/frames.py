@@ -15,7 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial, reduce
 from inspect import signature
 from itertools import islice
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -33,10 +33,8 @@ _PARCEL = pa.schema({"bucket": pa.int32(), "name": pa.string(), "content": pa.bi
 _BATCHES_PER_PARCEL = 10
 
 Kernel = Callable[..., Iterable[pa.Table]]
-Rows: TypeAlias = DataFrame | pa.Table
+type Rows = DataFrame | pa.Table
 """On the executors, or on the driver."""
-T = TypeVar("T")
-R = TypeVar("R")
 
 
 def arrow_schema(columns: str) -> pa.Schema:
@@ -134,7 +132,7 @@ class Blocks:
         self._parcels, self._schemas = parcels.repartition("bucket"), schemas
 
     @classmethod
-    def by(cls, key: str, **frames: DataFrame) -> "Blocks":
+    def by(cls, key: str, **frames: DataFrame) -> Blocks:
         bucket = F.pmod(F.xxhash64(key), F.lit(BUCKETS)).cast("smallint")
         parcels = [
             frame.withColumn("bucket", bucket).mapInArrow(partial(_pack_partition, name), _PARCELS)
@@ -143,7 +141,7 @@ class Blocks:
         schemas = {name: as_arrow(frame.schema) for name, frame in frames.items()}
         return cls(reduce(DataFrame.union, parcels), schemas)
 
-    def cache(self) -> "Blocks":
+    def cache(self) -> Blocks:
         self._parcels.cache()
         return self
 
@@ -172,7 +170,7 @@ class Blocks:
 
         return self._parcels.mapInArrow(run, columns)
 
-    def regroup(self, kernel: Callable[..., Iterable[tuple[pa.Table, np.ndarray]]]) -> "Blocks":
+    def regroup(self, kernel: Callable[..., Iterable[tuple[pa.Table, np.ndarray]]]) -> Blocks:
         """The kernel gives rows and a number for each. A new block has all the `rows` of a number.
 
         Rows that are given together, with one number, stay together and in order.
@@ -198,7 +196,7 @@ def spread(spark: SparkSession, function: Callable[[Any], Any], items: list[Any]
         shared.destroy()
 
 
-def side_by_side(function: Callable[[T], R], items: Iterable[T]) -> dict[T, R]:
+def side_by_side[T, R](function: Callable[[T], R], items: Iterable[T]) -> dict[T, R]:
     """function(item) by item, on threads: the driver's planning for one overlaps another's work."""
     items = list(items)
     with ThreadPoolExecutor(4) as pool:

@@ -24,7 +24,7 @@ from spendgraph.section import Section
 def _known_zone(name: str) -> str:
     try:
         return ZoneInfo(name).key
-    except (KeyError, ValueError, OSError):
+    except KeyError, ValueError, OSError:
         raise ValueError("not a time zone; write one like America/Toronto") from None
 
 

@@ -523,7 +523,7 @@ def test_typed_cells_of_other_kinds():
     ],
 )
 def test_a_last_line_is_a_row_a_trailer_or_a_fault(ending, reason):
-    assert list(read(CLEAN + ending)["reason"]) == [None, None, reason]
+    assert list(read(CLEAN + ending)["reason"].fillna("")) == ["", "", reason or ""]
 
 
 def test_a_wider_file_joined_below_hides_no_row():

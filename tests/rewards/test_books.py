@@ -253,28 +253,3 @@ def test_the_feed_is_silent_after_two_nights_of_offers_with_no_event(spark, last
     counts = spark.createDataFrame([(date(2024, 1, day),) for day in (9, 10, 11)], "as_of date")
     events = spark.createDataFrame([(date(2024, 1, last_event),)], "date date")
     assert is_silent(counts, events) == expected
-
-
-def test_lift_counts_buyers_from_their_first_draw(spark):
-    from spendgraph.campaigns.offers import lift
-
-    first, last = date(2024, 1, 1), date(2024, 1, 31)
-    draws = [(date(2024, 1, 10), "k", str(n), n >= 100) for n in range(150)]
-    buyers = [
-        *((n, 11) for n in range(40)),
-        *((n, 10) for n in range(40, 60)),
-        *((n, 20) for n in range(100, 105)),
-    ]
-    sales = [(str(n), "shop", date(2024, 1, day), first, 5) for n, day in buyers]
-    found = lift(
-        spark.createDataFrame(
-            draws, "as_of date, campaign_id string, customer_id string, held_out boolean"
-        ),
-        spark.createDataFrame(
-            [("k", "shop", first, last, 1, LONG_AGO)],
-            ["campaign_id", "merchant_id", "start_date", "end_date", "version", "began"],
-        ),
-        spark.createDataFrame(sales, ["customer_id", "merchant_id", "date", "month", "amount"]),
-        as_of=last,
-    ).first()
-    assert found[1:6] == (100, 40, 50, 5, pytest.approx(3)) and found.verdict == "positive"

@@ -115,9 +115,9 @@ def test_a_session_that_was_running_gets_our_settings(spark, project):
     assert spark.conf.get("spark.sql.shuffle.partitions") == "256"
 
 
-@pytest.mark.parametrize("version", ["3.5.1", "4.0.0", "4.2.1", "4.3.0"])
+@pytest.mark.parametrize("version", ["3.5.1", "4.0.0", "4.2.1", "4.3.1"])
 def test_another_spark_is_refused(version):
-    with pytest.raises(UserError, match=f"4.0.1 to 4.2.0, and this is {version}"):
+    with pytest.raises(UserError, match=f"4.0.1 to 4.2.0 or 4.3.0, and this is {version}"):
         jars.for_spark(version)
 
 

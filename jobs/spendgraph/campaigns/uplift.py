@@ -66,7 +66,7 @@ class UpliftModel:
         return cls(**json.loads(text))
 
     @cached_property
-    def _sums(self) -> tuple["_RuleSum", "_RuleSum"]:
+    def _sums(self) -> tuple[_RuleSum, _RuleSum]:
         return _RuleSum(self.response), _RuleSum(self.correction)
 
     def _response_and_effect(self, features: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
@@ -76,7 +76,7 @@ class UpliftModel:
         response, effect = np.empty((2, columns.shape[1]))
         for start in range(0, len(effect), 16_384):  # a block stays in the processor's cache
             rows = slice(start, start + 16_384)
-            bins = list(map(_bin, columns[:, rows], self.edges))
+            bins = list(map(_bin, columns[:, rows], self.edges, strict=True))
             response[rows] = self._sums[0](bins)
             bins.append(_bin(response[rows], self.response_edges))
             effect[rows] = self.share * response[rows] + self._sums[1](bins)
@@ -101,7 +101,7 @@ def fit(
     unit = y.std()
     y = y / unit
     edges = [_edges(column) for column in x.T]
-    bins = np.array(list(map(_bin, x.T, edges)))
+    bins = np.array(list(map(_bin, x.T, edges, strict=True)))
     # Dealt in turn, so that every fold has its share of each arm and of its buyers.
     folds = np.empty(len(y), int)
     folds[np.lexsort((np.random.default_rng(seed).random(len(y)), y, t))] = (

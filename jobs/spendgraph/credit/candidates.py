@@ -41,7 +41,8 @@ def train_logistic(history: History, settings: CreditSettings, seed: int, spread
     preparation = Preparation(settings.scaling, settings.clip_deviations)
     matrix = preparation.fit_transform(history.features, history.merchants)
     model = LogisticRegression(solver="newton-cholesky")
-    model = search(model, {"C": [0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0]}, matrix, history, seed)
+    penalties = [1 / c for c in (0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0)]
+    model = search(model, {"alpha": penalties}, matrix, history, seed)
     return partial(margins, preparation.transform, model)
 
 

@@ -23,7 +23,7 @@ class History:
     def __len__(self) -> int:
         return len(self.defaulted)
 
-    def __getitem__(self, rows: np.ndarray) -> "History":
+    def __getitem__(self, rows: np.ndarray) -> History:
         return History(
             self.features.iloc[rows],
             self.defaulted[rows],

@@ -98,7 +98,7 @@ class Profiler:
     @classmethod
     def of(
         cls, shops: pd.DataFrame, model: LikelihoodModel, as_of: date, open_categories: int
-    ) -> "Profiler":
+    ) -> Profiler:
         category, names = pd.factorize(shops["category"], sort=True)
         trade = shops.groupby("category")["purchases"].sum().to_numpy()
         first = shops["first_purchase"].min()

@@ -23,7 +23,7 @@ class Conventions:
     decimal_comma: bool | None = None
     currency: str | None = None
 
-    def __or__(self, other: "Conventions") -> "Conventions":
+    def __or__(self, other: Conventions) -> Conventions:
         """These, with the gaps filled from the other."""
         return replace(other, **{k: v for k, v in vars(self).items() if v is not None})
 
@@ -58,7 +58,7 @@ class Evidence:
     currencies: set[str] = field(default_factory=set)
     units: set[str] = field(default_factory=set)
 
-    def __add__(self, other: "Evidence") -> "Evidence":
+    def __add__(self, other: Evidence) -> Evidence:
         currencies, units = self.currencies | other.currencies, self.units | other.units
         return Evidence(self.votes + other.votes, other.doubts | self.doubts, currencies, units)
 

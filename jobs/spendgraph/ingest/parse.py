@@ -92,7 +92,7 @@ class Parser:
                 if kind in sources.TIMES:
                     return values.read_times(column, clocks, date_format, zone)
                 return values.read_column(column, kind)
-            except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+            except pa.ArrowInvalid, pa.ArrowNotImplementedError:
                 problem = f"{cells.file}: {name} can't be read from its type, {column.type}."
                 raise UserError(f"{problem}\nDeliver it as text, in UTF-8.") from None
 

@@ -59,7 +59,7 @@ def reading(origin: Origin) -> Iterator[None]:
         yield
     except UnicodeError:
         raise origin.undecodable() from None
-    except (UserError, MemoryError):
+    except UserError, MemoryError:
         raise
     except Exception as error:
         cause = str(error).partition("\n")[0][:120] or type(error).__name__

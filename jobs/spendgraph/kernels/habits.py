@@ -21,7 +21,7 @@ class Purchases(NamedTuple):
     days_ago: np.ndarray
     cents: np.ndarray
 
-    def as_of(self, days_ago: int) -> "Purchases":
+    def as_of(self, days_ago: int) -> Purchases:
         """The history as it stood at an earlier cut-off."""
         seen = (self.days_ago >= days_ago) & (self.days_ago < days_ago + HISTORY_DAYS)
         earlier = Purchases(*(column[seen] for column in self))

@@ -26,9 +26,7 @@ class Ranker:
     weights: np.ndarray
 
     @classmethod
-    def fit(
-        cls, features: np.ndarray, sizes: np.ndarray, chosen: np.ndarray, seed: int
-    ) -> "Ranker":
+    def fit(cls, features: np.ndarray, sizes: np.ndarray, chosen: np.ndarray, seed: int) -> Ranker:
         """Learns from lists in which at least one place was chosen."""
         filled = features.transpose(1, 0, 2)[:, np.arange(features.shape[2]) < sizes[:, None]]
         mean, spread = filled.mean(axis=1, dtype=float), filled.std(axis=1, dtype=float)

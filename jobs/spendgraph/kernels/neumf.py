@@ -39,7 +39,7 @@ class Fields(NamedTuple):
     merchants: np.ndarray
 
     @classmethod
-    def of(cls, customers: list[np.ndarray], merchants: list[np.ndarray]) -> "Fields":
+    def of(cls, customers: list[np.ndarray], merchants: list[np.ndarray]) -> Fields:
         """Gives each distinct value of each field its own row; unknown is one such value."""
         columns, rows = [], 0
         for field in customers + merchants:
@@ -57,7 +57,7 @@ class Network(NamedTuple):
     @classmethod
     def random(
         cls, fields: Fields, gmf_factors: int, mlp_factors: int, rng: np.random.Generator
-    ) -> "Network":
+    ) -> Network:
         """NeuMF, or GMF or MLP where the other has 0 factors. The MLP halves three times."""
 
         def lecun(inputs: int, *outputs: int) -> np.ndarray:
@@ -70,7 +70,7 @@ class Network(NamedTuple):
         return cls(rng.normal(0, 0.01, shape).astype("f4"), head)
 
     @classmethod
-    def joined(cls, gmf: "Network", mlp: "Network") -> "Network":
+    def joined(cls, gmf: Network, mlp: Network) -> Network:
         """NeuMF whose logit is the mean of the two."""
         output = np.concatenate([gmf.head.output, mlp.head.output]) / 2
         head = Head(mlp.head.layers, output, (gmf.head.bias + mlp.head.bias) / 2)

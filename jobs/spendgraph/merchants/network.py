@@ -116,7 +116,9 @@ def shortest_paths(
     shared.destroy()
     sums = [found[n : n + _SOURCE_BLOCKS] for n in range(0, len(found), _SOURCE_BLOCKS)]
     component = _components(spark, lengths, snapshots)
-    return list(map(Paths, graphs, lengths, sources, sums, (component[s] for s in snapshots)))
+    return list(
+        map(Paths, graphs, lengths, sources, sums, (component[s] for s in snapshots), strict=True)
+    )
 
 
 def centralities(snapshots: list[Paths]) -> pd.DataFrame:

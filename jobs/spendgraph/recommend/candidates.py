@@ -34,7 +34,7 @@ class CoCustomerGraph:
     popularity: LocalPopularity
 
     @classmethod
-    def fit(cls, visits: Visits, allowed: np.ndarray) -> "CoCustomerGraph":
+    def fit(cls, visits: Visits, allowed: np.ndarray) -> CoCustomerGraph:
         """Links lead from any established merchant to the allowed ones."""
         popularity = LocalPopularity.fit(visits, allowed)
         ordinary = visits.merchants_known <= MAX_MERCHANTS

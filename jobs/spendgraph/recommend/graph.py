@@ -25,9 +25,7 @@ class GraphModel:
     ranker: Ranker
 
     @classmethod
-    def fit(
-        cls, history: History, allowed: np.ndarray, trading_days: int, seed: int
-    ) -> "GraphModel":
+    def fit(cls, history: History, allowed: np.ndarray, trading_days: int, seed: int) -> GraphModel:
         """Learns from earlier graphs which candidates the customers went on to try."""
         lessons: list[tuple[np.ndarray, ...]] = []
         lists = 0

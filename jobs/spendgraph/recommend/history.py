@@ -29,7 +29,7 @@ class Catalogue:
     genders: pd.Index
 
     @classmethod
-    def of(cls, merchants: pd.DataFrame, customers: pd.DataFrame) -> "Catalogue":
+    def of(cls, merchants: pd.DataFrame, customers: pd.DataFrame) -> Catalogue:
         ids = labels(merchants["merchant_id"])
         merchants = _aligned(merchants, "merchant_id", ids)
         online = merchants["online"].astype("boolean").to_numpy(bool, na_value=False)
@@ -93,18 +93,18 @@ class Visits:
         """Whether each merchant has enough customers to learn from."""
         return self.per_merchant() >= MIN_CUSTOMERS
 
-    def of_customers(self, customers: np.ndarray) -> "Visits":
+    def of_customers(self, customers: np.ndarray) -> Visits:
         """Only these customers, numbered from 0 in the order given."""
         sizes = self.merchants_known[customers]
         starts = np.append(0, sizes.cumsum())
         entries = np.arange(starts[-1]) + np.repeat(self.starts[customers] - starts[:-1], sizes)
         return self._select(self.people[customers], starts, entries)
 
-    def where(self, keep: np.ndarray) -> "Visits":
+    def where(self, keep: np.ndarray) -> Visits:
         """Only the entries marked, for the same customers."""
         return self._select(self.people, np.append(0, keep.cumsum())[self.starts], keep)
 
-    def _select(self, people: np.ndarray, starts: np.ndarray, entries: np.ndarray) -> "Visits":
+    def _select(self, people: np.ndarray, starts: np.ndarray, entries: np.ndarray) -> Visits:
         columns = self.merchant, self.purchases, self.days, self.first_age, self.last_age
         return Visits(self.catalogue, people, starts, *(column[entries] for column in columns))
 
@@ -128,7 +128,7 @@ class History:
         customer_ids: pd.Index,
         catalogue: Catalogue,
         as_of: date,
-    ) -> "History":
+    ) -> History:
         """These customers' purchases up to as_of, at merchants of the catalogue."""
         customer = codes(purchases["customer_id"], customer_ids)
         merchant = codes(purchases["merchant_id"], catalogue.ids)
@@ -141,7 +141,7 @@ class History:
         people = _people(_aligned(customers, "customer_id", customer_ids), catalogue)
         return cls(catalogue, customer_ids, people, *columns)
 
-    def rewound(self, days: int) -> "History":
+    def rewound(self, days: int) -> History:
         """The history as it stood that many days earlier."""
         old = self.age >= days
         return replace(

@@ -45,7 +45,7 @@ class Sample:
     merchants: np.ndarray
 
     @classmethod
-    def of(cls, visits: Visits, seed: int) -> "Sample":
+    def of(cls, visits: Visits, seed: int) -> Sample:
         """The busiest merchants, and customers at random among those who know two of them."""
         busiest = np.argsort(-visits.per_merchant(), kind="stable")[:SAMPLE_MERCHANTS]
         merchants = np.sort(busiest[visits.established()[busiest]])
@@ -71,7 +71,7 @@ class Sample:
 
     def leave_latest_out(
         self, least_merchants: int, most_customers: int, rng: np.random.Generator
-    ) -> tuple["Sample", np.ndarray, np.ndarray]:
+    ) -> tuple[Sample, np.ndarray, np.ndarray]:
         """The rest, the customers tested, and for each their newest merchant and 99 unvisited."""
         visits, known = self.visits, self.visits.merchants_known
         able = np.flatnonzero((known >= least_merchants) & (known < len(self.merchants)))
@@ -153,7 +153,7 @@ class NeuralModel:
     @classmethod
     def fit(
         cls, visits: Visits, allowed: np.ndarray, settings: RecommendSettings, seed: int
-    ) -> "NeuralModel":
+    ) -> NeuralModel:
         sample = Sample.of(visits, seed)
         trainer = Trainer(sample, settings, seed)
         network = trainer.neumf()

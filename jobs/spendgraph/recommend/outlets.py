@@ -42,7 +42,7 @@ class Outlets:
     trading: pd.DataFrame
 
     @classmethod
-    def of(cls, catalogue: pd.DataFrame, as_of: date, trading_days: int) -> "Outlets":
+    def of(cls, catalogue: pd.DataFrame, as_of: date, trading_days: int) -> Outlets:
         outlets = _busiest_first(catalogue)
         idle = days_before(as_of, outlets["last_purchase"])
         return cls(outlets.set_index("merchant_id"), outlets[(idle >= 0) & (idle < trading_days)])

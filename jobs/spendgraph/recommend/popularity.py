@@ -28,7 +28,7 @@ class LocalPopularity:
     lists: np.ndarray  # areas x places
 
     @classmethod
-    def fit(cls, visits: Visits, allowed: np.ndarray) -> "LocalPopularity":
+    def fit(cls, visits: Visits, allowed: np.ndarray) -> LocalPopularity:
         """Ranks the allowed merchants at which somebody in visits has bought."""
         weights = 0.5 ** (visits.last_age / HALF_LIFE_DAYS)
         active_areas = visits.people["area"][visits.merchants_known > 0]

@@ -15,11 +15,11 @@ class Ranking(NamedTuple):
     because: np.ndarray
 
     @classmethod
-    def empty(cls, customers: int, places: int) -> "Ranking":
+    def empty(cls, customers: int, places: int) -> Ranking:
         nobody = np.full((customers, places), -1, np.int32)
         return cls(nobody, np.zeros(nobody.shape), nobody.copy())
 
-    def best(self, places: int) -> "Ranking":
+    def best(self, places: int) -> Ranking:
         """The places of highest score, given scores in [0, 1]. Rounds, then breaks ties by id."""
         millionths = np.rint(self.scores * 1e6).astype(np.int64)
         keys = np.where(self.merchants < 0, 1 << 32, self.merchants - (millionths << 32))

@@ -45,7 +45,7 @@ class Recommender:
                 "merchant_id": merchant_ids[ranking.merchants[filled]],
                 "score": ranking.scores[filled],
                 "model": np.array([POPULARITY, self.name], object)[(because >= 0).astype(int)],
-                "because": merchant_ids[because],
+                "because": pd.array(merchant_ids[because], "str"),
             }
         )
 

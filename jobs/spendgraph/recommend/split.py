@@ -23,7 +23,7 @@ class TimeSplit:
     @classmethod
     def of(
         cls, history: History, days: int, trading_days: int, max_customers: int, seed: int
-    ) -> "TimeSplit":
+    ) -> TimeSplit:
         """Holds out the last days."""
         earlier = history.rewound(days)
         before, whole = earlier.visits, history.visits

@@ -9,13 +9,13 @@ from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import date, datetime, time
 from decimal import ROUND_HALF_UP, Decimal
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 from zoneinfo import ZoneInfo
 
 from spendgraph.merchants.advertisers import Advertisers
 from spendgraph.rewards.versions import Terms, Versions
 
-Day: TypeAlias = date
+type Day = date
 Entry = dict[str, Any]
 """A row of reward_entries."""
 ZERO = Decimal(0)

@@ -5,12 +5,12 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from datetime import date
 from types import SimpleNamespace
-from typing import Any, TypeAlias
+from typing import Any
 
 from spendgraph import tables
 from spendgraph.cadence import DAY, LONG_AGO
 
-Terms: TypeAlias = SimpleNamespace
+type Terms = SimpleNamespace
 """A row of campaign_versions."""
 
 TERMS = [
@@ -25,7 +25,7 @@ class Versions:
     def __init__(self, rows: Iterable[dict[str, Any]]) -> None:
         self.by_campaign: dict[str, list[Terms]] = defaultdict(list)
         for row in sorted(rows, key=lambda row: row["version"]):
-            self.by_campaign[row["campaign_id"]].append(Terms(**row))
+            self.by_campaign[row["campaign_id"]].append(SimpleNamespace(**row))
 
     def __iter__(self) -> Iterator[Terms]:
         return (terms for versions in self.by_campaign.values() for terms in versions)
@@ -38,10 +38,10 @@ class Versions:
         versions = reversed(self.by_campaign.get(campaign_id, []))
         return next((terms for terms in versions if terms.binds_from <= day), None)
 
-    def only(self, campaign_ids: Iterable[str]) -> "Versions":
+    def only(self, campaign_ids: Iterable[str]) -> Versions:
         return Versions(vars(terms) for name in campaign_ids for terms in self.by_campaign[name])
 
-    def near(self, days: Iterable[date], margin: int) -> "Versions":
+    def near(self, days: Iterable[date], margin: int) -> Versions:
         """The campaigns that run within `margin` days of any of these days."""
         ordered = [*sorted(days), date.max]
 

@@ -14,14 +14,17 @@ import pyspark
 from spendgraph.errors import UserError
 
 DELTA_FOR_SPARK = {
-    "4.0": "d0766b4b0ace348dca7a5851418767e1eea170c7303c4771cda2934f49627ce8",
-    "4.1": "ef0e152d6f43a22a4fed7b65a1b7508cee1e20a70f7d301fb53c6a9225e1b979",
-    "4.2": "2b1d2cd411bf0bbced64b96fe621f8ffce7bb6e394c8064ab783fc6edce449be",
+    "4.0": ("4.4.1", "d0766b4b0ace348dca7a5851418767e1eea170c7303c4771cda2934f49627ce8"),
+    "4.1": ("4.4.1", "ef0e152d6f43a22a4fed7b65a1b7508cee1e20a70f7d301fb53c6a9225e1b979"),
+    "4.2": ("4.4.1", "2b1d2cd411bf0bbced64b96fe621f8ffce7bb6e394c8064ab783fc6edce449be"),
+    "4.3": ("4.5.0", "2b764b00df8992ed9443aa7bd2a22c8de3ac09678ffa5b64875fa5f7fbbe8f14"),
 }
-JARS = {
-    ("io.delta", "delta-storage", "4.4.1"): (
-        "f585818d646cb3625b305270ec24f3e6f0b6ea63ed9bac1ae8f340f8faaeae8f"
-    ),
+DELTA_STORAGE = {
+    "4.4.1": "f585818d646cb3625b305270ec24f3e6f0b6ea63ed9bac1ae8f340f8faaeae8f",
+    "4.5.0": "995fb0ddb2b4bcbde287abe5094d75fb460df5b3e343e2a7bb2accd6b838a25e",
+}
+JAVA = "Java 25 (17 or 21 before Spark 4.2)"
+GRAPHFRAMES = {
     ("io.graphframes", "graphframes-spark4_2.13", "0.12.3"): (
         "a78958f7ea3ac89ed1ea9dbbd1546f403d94151e969bb0de96e33697a5f49f50"
     ),
@@ -36,8 +39,8 @@ def java() -> str:
     found = shutil.which("java", path=os.path.join(home, "bin") if home else None)
     if not found:
         raise UserError(
-            f"Spark needs Java 17 or 21, and there is none {'in JAVA_HOME' if home else 'on PATH'}."
-            "\nInstall it: apt-get install default-jre-headless, or brew install --cask temurin@17"
+            f"Spark needs {JAVA}, and there is none {'in JAVA_HOME' if home else 'on PATH'}."
+            "\nInstall it: apt install openjdk-25-jre-headless, or brew install --cask temurin@25"
         )
     return found
 
@@ -73,12 +76,17 @@ def fetch(group: str, name: str, version: str, sha256: str) -> Path:
 
 
 def for_spark(version: str) -> dict[tuple[str, str, str], str]:
-    """Delta has a jar for each minor version of Spark, and accepts 4.0.1 to 4.2.0."""
+    """Delta has a jar for each minor version of Spark, and accepts only these patch versions."""
     numbers = tuple(map(int, re.findall(r"\d+", version)[:3]))
-    if not (4, 0, 1) <= numbers <= (4, 2, 0):
-        raise UserError(f"spendgraph runs on Spark 4.0.1 to 4.2.0, and this is {version}.")
+    if not ((4, 0, 1) <= numbers <= (4, 2, 0) or numbers == (4, 3, 0)):
+        raise UserError(f"spendgraph runs on Spark 4.0.1 to 4.2.0 or 4.3.0, and this is {version}.")
     minor = "{}.{}".format(*numbers)
-    return {("io.delta", f"delta-spark_{minor}_2.13", "4.4.1"): DELTA_FOR_SPARK[minor]} | JARS
+    delta, sha256 = DELTA_FOR_SPARK[minor]
+    return {
+        ("io.delta", f"delta-spark_{minor}_2.13", delta): sha256,
+        ("io.delta", "delta-storage", delta): DELTA_STORAGE[delta],
+        **GRAPHFRAMES,
+    }
 
 
 def paths(spark_version: str = pyspark.__version__) -> list[str]:

@@ -222,7 +222,7 @@ def _launch_java(options: dict[str, str]) -> None:
         gateway = launch_gateway(SparkConf().setAll(list(options.items())), quiet)
     except PySparkRuntimeError:
         raise UserError(
-            f"Spark didn't start with {java}. It needs Java 17 or 21, and valid [spark] settings."
+            f"Spark didn't start with {java}. It needs {jars.JAVA}, and valid [spark] settings."
             '\nTo see why, put "spark.log.level" = "WARN" under [spark].'
         ) from None
     SparkContext._ensure_initialized(gateway=gateway)

@@ -134,7 +134,9 @@ def write_offer_events(
 ) -> None:
     table = pa.table(
         {
-            "customer_id": pa.array(city.customers["customer_id"]).take(events["customer"].values),
+            "customer_id": pa.array(city.customers["customer_id"].to_numpy(), pa.string()).take(
+                events["customer"].values
+            ),
             "campaign_id": pa.array(campaigns["campaign_id"], pa.string()).take(
                 events["campaign"].values
             ),

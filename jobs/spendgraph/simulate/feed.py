@@ -63,14 +63,14 @@ def transactions(
     return pa.table(
         {
             "transaction_id": pc.binary_join_element_wise("T", serial, ""),
-            "customer_id": pa.array(city.customers["customer_id"]).take(
+            "customer_id": pa.array(city.customers["customer_id"].to_numpy(), pa.string()).take(
                 pa.array(customer, mask=blanks())
             ),
-            "merchant_id": pa.array(ids["merchant_id"]).take(typed),
+            "merchant_id": pa.array(ids["merchant_id"].to_numpy(), pa.string()).take(typed),
             "merchant_name": _merchant_names(ids, typed, order_rng),
             "timestamp": pa.array(rows["timestamp"]).cast(pa.timestamp("us")),
             "amount": cents.view(pa.decimal128(18, 2)),
-            "mcc": pa.array(city.merchants["mcc"]).take(merchant),
+            "mcc": pa.array(city.merchants["mcc"].to_numpy(), pa.string()).take(merchant),
         }
     )
 
@@ -84,7 +84,7 @@ def _typed_as(ids: pd.DataFrame, merchant: np.ndarray, timestamp: np.ndarray) ->
 
 def _merchant_names(ids: pd.DataFrame, typed: np.ndarray, rng: Generator) -> pa.Array:
     """Each row's descriptor, with a fresh order number after any that ends in *."""
-    names = pa.array(ids["descriptor"]).take(typed)
+    names = pa.array(ids["descriptor"].to_numpy(), pa.string()).take(typed)
     numbered = ids["descriptor"].str.endswith("*").to_numpy()[typed]
     orders = rng.choice(ORDER_CHARACTERS, 6 * numbered.sum()).view("S6")
     whole = pc.binary_join_element_wise(names.filter(numbered), pa.array(orders, pa.string()), "")

@@ -39,7 +39,7 @@ def credit_history(
                 "legal_form": legal_form,
             }
         )
-        indicators.append(accounts[trading].round(3))
+        indicators.append(accounts[trading].round(dict.fromkeys(accounts.select_dtypes(float), 3)))
 
         ahead = slice(number, number + 1 + HORIZON_MONTHS)
         trend = city.growth[ahead].mean(axis=0) / GROWTH_SPREAD

@@ -21,13 +21,13 @@ TASTE_SPREAD = 1.0
 TASTE_PERSISTENCE = 0.97
 
 
-def open_markets(city: City, rng: Generator) -> dict[int, "Market"]:
+def open_markets(city: City, rng: Generator) -> dict[int, Market]:
     """By position in TRADES."""
     return {trade: Market(city, TRADES[trade], rng) for trade in np.unique(city.merchants["trade"])}
 
 
 def monthly_card_rows(
-    city: City, markets: Collection["Market"], months: pd.PeriodIndex, rows_per_year: int
+    city: City, markets: Collection[Market], months: pd.PeriodIndex, rows_per_year: int
 ) -> Iterator[pd.DataFrame]:
     """Each month's purchases and their refunds, which may be dated in the next month."""
     customers = city.customers
@@ -144,7 +144,7 @@ class Market:
 
     def _timestamps(self, month: pd.Period, count: int) -> np.ndarray:
         days = pd.date_range(month.start_time, periods=month.days_in_month, unit="s")
-        weights = np.where(days.dayofweek >= 5, self.trade.weekend, 1.0)
+        weights = np.where(days.day_of_week >= 5, self.trade.weekend, 1.0)
         day = self.rng.choice(days.to_numpy(), count, p=weights / weights.sum())
         return day + times_of_day(self.trade, count, self.rng)
 

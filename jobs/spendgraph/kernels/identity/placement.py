@@ -17,6 +17,17 @@ from spendgraph.kernels.identity.reading import CHUNK, PARSED, read
 from spendgraph.kernels.identity.review import former_ids, review_all
 from spendgraph.kernels.identity.spelling import as_arrow
 
+TEXTS = [
+    "merchant_id",
+    "name",
+    "outlet_id",
+    "brand_id",
+    "brand",
+    "basis",
+    "stem",
+    "store",
+    "processor",
+]
 DATES = ["first_purchase", "last_purchase"]
 MEASURES = ["purchases", "mcc", "ticket"]
 PLACED = ["outlet_id", "brand_id", "brand", "basis", "confidence", "former_brand_ids"]
@@ -187,11 +198,11 @@ def _titles(rows: pd.DataFrame, names: list[str]) -> np.ndarray:
     order = np.lexsort((rows.given.notna(), brands))
     titles = rows.brand.to_numpy()[order[np.unique(brands[order], return_index=True)[1]]]
     spelt = {brand_id_of(name): name for name in names}
-    return np.array(list(map(spelt.get, ids, titles)), object)[brands]
+    return np.array(list(map(spelt.get, ids, titles, strict=True)), object)[brands]
 
 
 def _finish(rows: pd.DataFrame) -> pd.DataFrame:
     columns = {name: rows[name] for name in COLUMNS}
     columns |= {name: rows[name].to_numpy("datetime64[D]").astype(object) for name in DATES}
     columns |= {"purchases": rows.purchases.astype("int64"), "mcc": rows.mcc.astype("Int32")}
-    return pd.DataFrame(columns, copy=False)
+    return pd.DataFrame(columns, copy=False).astype(dict.fromkeys(TEXTS, "str"))

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_list_like
 
 from spendgraph.kernels.identity.behaviour import commonest, pooled
 from spendgraph.kernels.identity.brands import (
@@ -98,9 +99,14 @@ def former_ids(before: pd.DataFrame, after: pd.DataFrame) -> list[list[str]]:
     """
     is_renamed = after.given.notna() & ~after.brand_id.isin(before.brand_id)
     corrected = after.changed & before.basis.isin(GIVEN) & ~is_renamed
-    alive = {*after.brand_id, None}
-    had = zip(before.brand_id.tolist(), before.former_brand_ids.tolist(), corrected, strict=True)
+    alive = {*after.brand_id, ""}
+    had = zip(
+        before.brand_id.fillna("").tolist(),
+        before.former_brand_ids.tolist(),
+        corrected,
+        strict=True,
+    )
     return [
-        [] if is_corrected else sorted({*(() if retired is None else retired), old} - alive)
+        [] if is_corrected else sorted({*(retired if is_list_like(retired) else ()), old} - alive)
         for old, retired, is_corrected in had
     ]

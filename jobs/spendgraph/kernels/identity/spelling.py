@@ -18,7 +18,8 @@ MIN_VOCABULARY = 300
 
 
 def as_arrow(texts: Collection[str | None]) -> pa.Array:
-    return pa.array(texts, pa.large_string(), from_pandas=True)
+    array = pa.array(texts, pa.large_string(), from_pandas=True)
+    return array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
 
 
 def is_in(texts: pa.Array, wanted: Collection[str]) -> np.ndarray:
