@@ -84,7 +84,7 @@ def evidence(
     own = pd.DataFrame(map(json.loads, rows.pop("extras").fillna("{}")), rows.index).sort_index(
         axis=1
     )
-    rows = rows.astype({"revenue": float}).join(own.apply(_typed), rsuffix="_reported")
+    rows = rows.astype({"revenue": float}).join(own.apply(_typed), suffixes=("", "_reported"))
     is_now = rows["defaulted"].isna()
     return rows[~is_now].reset_index(drop=True), rows[is_now].reset_index(drop=True)
 

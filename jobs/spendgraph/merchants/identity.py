@@ -3,9 +3,11 @@
 Each date starts from the newest identities up to it, so ids hold from night to night.
 """
 
+import re
 from collections import defaultdict
 from datetime import date
 from functools import partial
+from itertools import takewhile
 
 import numpy as np
 import pandas as pd
@@ -133,12 +135,26 @@ def _trade_by_period(
 
     trade = spellings.groupBy("merchant_id", "period").agg(
         commonest("merchant_name").alias("name"),
+        F.max("purchases").alias("under_one_name"),
+        F.min("merchant_name").alias("first_name"),
+        F.max("merchant_name").alias("last_name"),
         commonest("mcc").try_cast("int").alias("mcc"),
         *(F.sum(name).alias(name) for name in ("purchases", "logarithms")),
         *(F.min(name).alias(name) for name in ("first_purchase", *hashes)),
         F.max("last_purchase").alias("last_purchase"),
     )
     return to_pandas(trade), periods
+
+
+def _shared_words(first: str, last: str, commonest: str) -> str:
+    """Of an id whose name keeps changing, as with order numbers: what all of them start with.
+
+    >>> _shared_words("GANNET AUDIO*69ARNY", "GANNET AUDIO*6ZZPAU", "GANNET AUDIO*6ZZPAU")
+    'GANNET AUDIO'
+    """
+    same = takewhile(lambda pair: pair[0] == pair[1], zip(f"{first} ", f"{last} ", strict=False))
+    shared = re.sub(r"\W*\w*$", "", "".join(letter for letter, _ in same)[:200], count=1)
+    return shared if len(shared) >= 4 else commonest
 
 
 def _seen(trade: pd.DataFrame, source: pd.DataFrame, before: pd.DataFrame) -> pd.DataFrame:
@@ -151,10 +167,14 @@ def _seen(trade: pd.DataFrame, source: pd.DataFrame, before: pd.DataFrame) -> pd
         .agg(
             {"name": "first", "mcc": "first", "purchases": "sum", "logarithms": "sum"}
             | {"first_purchase": "min", "last_purchase": "max"}
+            | {"under_one_name": "sum", "first_name": "min", "last_name": "max"}
             | hashes
         )
     )
     seen["ticket"] = np.exp(seen.pop("logarithms") / 1e6 / seen["purchases"]).round(2)
+    varied = seen[3 * seen.pop("under_one_name") <= seen["purchases"]].dropna(subset="name")
+    ends = varied["first_name"], varied["last_name"], varied["name"]
+    seen.loc[varied.index, "name"] = list(map(_shared_words, *ends, strict=True))
     names = source.set_index("merchant_id")["name"]
     # An id that has traded before keeps the descriptor that its purchases gave it.
     traded = before["merchant_id"][before["last_purchase"].notna() & before["name"].notna()]

@@ -45,9 +45,9 @@ class Recommender:
                 "merchant_id": merchant_ids[ranking.merchants[filled]],
                 "score": ranking.scores[filled],
                 "model": np.array([POPULARITY, self.name], object)[(because >= 0).astype(int)],
-                "because": pd.array(merchant_ids[because], "str"),
+                "because": merchant_ids[because],
             }
-        )
+        ).astype(dict.fromkeys(("customer_id", "merchant_id", "model", "because"), "str"))
 
     def rank(self, visits: Visits, places: int) -> Ranking:
         ranking = Ranking.empty(len(visits.people), places)
