@@ -336,7 +336,7 @@ def compare(months: list[Month], seed: int, every: int) -> dict[str, float]:
         )
     found = pd.DataFrame(totals).sum().to_dict()
     paper, ours = (found[f"{who} sales"] / found[f"{who} cost"] for who in ("paper's", "default's"))
-    return found | {"ratio": ours / paper}
+    return found | {"ratio": ours / paper, "ceiling": 100 / DISCOUNT / paper}
 
 
 def main() -> None:
@@ -353,7 +353,12 @@ def main() -> None:
     table = (
         pd.DataFrame(results).T.rename_axis(["effect", "seed"]).sort_index(ascending=[False, True])
     )
-    print(table.to_string(float_format="{:,.0f}".format, formatters={"ratio": "{:.2f}".format}))
+    print(
+        table.to_string(
+            float_format="{:,.0f}".format,
+            formatters=dict.fromkeys(("ratio", "ceiling"), "{:.2f}".format),
+        )
+    )
     print("\nSimulated incremental sales for each unit of reward, the default's over the paper's:")
     for rule in RULES:
         ratio, opened = table["ratio"][rule], table["gate opened"][rule].sum()

@@ -176,3 +176,12 @@ def test_hillstrom(email, least):
 def test_the_gate_keeps_uplift_out_of_charity():
     donors = load("charity", public_data("experiments"))
     assert not any(gate_on_split(*donors, seed).passed for seed in range(3))
+
+
+def test_a_reward_is_priced_at_the_share_of_buyers_whom_offers_moved():
+    from spendgraph.campaigns.uplift_training import net_of_rewards
+
+    treated = np.arange(100) < 80  # 32 of 80 buy, and 2 of 20: three in four were moved
+    bought = (np.arange(100) < 32) | (np.arange(100) >= 98)
+    net = net_of_rewards(bought, treated, np.full(100, 0.8))
+    assert net[[0, 50, 90, 99]] == pytest.approx([0.25, 0, 0, 1])

@@ -543,7 +543,7 @@ SCORES = {
     "merchant_likelihood": number("likelihood x loyalty"),
     "user_salience": number("Weighted mean of the five factors that are known"),
     "salience": number("user_salience blended with any uplift, and with the campaign's salience"),
-    "uplift": number("How far an offer moves such a customer, as a quantile; null until it serves"),
+    "uplift": number("How far an offer moves such a customer for its cost, as a quantile; or null"),
 }
 CUSTOMER_SALIENCE = Table(
     "customer_salience",

@@ -21,6 +21,7 @@ log = logging.getLogger(__name__)
 OUTCOME_DAYS = 28
 MAX_ROWS = 500_000
 JUDGED_SHARE = 0.4
+_HIGHEST_PRICE = 0.9  # at 1, a treated buyer could not be told from one who bought nothing
 
 
 def train(
@@ -70,8 +71,9 @@ def learn(draws: pd.DataFrame, seed: int) -> tuple[uplift.UpliftModel | None, li
         log.info("Uplift is not used. Too few customers were drawn four weeks ago or more.")
         return None, []
     trial = draws[list(FACTORS)].to_numpy(float), ~draws["held_out"], draws["bought"]
-    features, treated, outcome = map(np.asarray, trial)
+    features, treated, bought = map(np.asarray, trial)
     shown = 1 - draws["holdout"].to_numpy(float)
+    outcome = net_of_rewards(bought, treated, shown)
     later = np.arange(len(draws)) >= (1 - JUDGED_SHARE) * len(draws)
     ranking = draws["user_salience"].to_numpy()
     judged = uplift.gate(features, treated, outcome, ranking, later, propensity=shown, seed=seed)
@@ -80,6 +82,16 @@ def learn(draws: pd.DataFrame, seed: int) -> tuple[uplift.UpliftModel | None, li
         log.info("Uplift is not used. It doesn't clearly beat user_salience on later holdouts.")
         return None, measured * bool(np.isfinite(judged.qini))
     return uplift.fit(features, treated, outcome, propensity=shown, seed=seed), measured
+
+
+def net_of_rewards(bought: np.ndarray, treated: np.ndarray, shown: np.ndarray) -> np.ndarray:
+    """Purchases, less the price of the reward that a treated buyer takes, moved or not.
+
+    The price is what a reward buys elsewhere: the share of treated buyers whom offers moved.
+    """
+    with_offer, without = (bought * treated / shown).sum(), (bought * ~treated / (1 - shown)).sum()
+    price = max(1 - without / with_offer, 0) if with_offer and without else 0
+    return bought * (1 - min(price, _HIGHEST_PRICE) * treated)
 
 
 def newest_uplift(models: DataFrame) -> uplift.UpliftModel | None:
