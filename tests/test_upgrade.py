@@ -79,7 +79,7 @@ def test_every_row_is_kept_and_nothing_is_paid_twice_or_taken_back(tmp_path, mon
     assert " read" not in project("run ingest --date 2024-02-05")
     after = stored(project)
     for name in before.keys() - {"runs", "deliveries"}:
-        old, new = (t[list(before[name])].astype(str) for t in (before[name], after[name]))
+        old, new = (t[list(before[name])].map(str) for t in (before[name], after[name]))
         old, new = (sorted(t.replace("'c", "c").values.tolist()) for t in (old, new))
         assert old == new, name
 
