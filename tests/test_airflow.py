@@ -41,7 +41,7 @@ def airflow(env, *words, succeeds=True):
 
 def oldest_airflow(folder):
     uv = ROOT / ".venv" / "bin" / "uv"
-    subprocess.run([uv, "venv", "-q", "--python", AIRFLOW_PYTHON, folder], check=True)
+    subprocess.run([uv, "venv", "-q", "--python", ">=3.10,<3.13", folder], check=True)
     wanted = ["apache-airflow==3.0.6", "apache-airflow-providers-apache-spark"]
     subprocess.run([uv, "pip", "install", "-q", "--python", folder, *wanted], check=True)
     return folder / "bin" / "python"

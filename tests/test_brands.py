@@ -7,6 +7,7 @@ import pytest
 
 from project import QUICK, Project
 
+pytestmark = pytest.mark.slow
 SETTINGS = """
 [sources.transactions]
 path = "landing/*.csv"

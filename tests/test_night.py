@@ -225,6 +225,7 @@ def test_the_other_commands(bank, night, tmp_path):
     assert campaign["campaign_id"] in (tmp_path / "report.html").read_text()
 
 
+@pytest.mark.slow
 def test_evaluate_recommender_includes_spark_als_and_leaves_nothing_behind(
     bank, tmp_path, monkeypatch
 ):
@@ -252,6 +253,7 @@ def rewrite_transactions(bank, change):
         bank.write(f"landing/transactions/{part}.parquet", rows.iloc[third])
 
 
+@pytest.mark.slow
 def test_row_order_partitions_and_the_future_change_nothing(bank, landed, spark, tmp_path):
     def shuffled_with_a_future(rows):
         future = rows.tail(2000).assign(
@@ -276,6 +278,7 @@ def test_row_order_partitions_and_the_future_change_nothing(bank, landed, spark,
     assert_same(other.results(), bank.results())
 
 
+@pytest.mark.slow
 def test_no_consent_and_sensitive_purchases_influence_nothing(bank, landed, night, tmp_path):
     consenting = night["customers"].query("marketing_consent == True")["customer_id"]
 

@@ -33,6 +33,7 @@ def fail_writing(monkeypatch, name):
     monkeypatch.setattr(Warehouse, "write", failing)
 
 
+@pytest.mark.slow
 def test_a_late_row_is_named_and_a_backfill_resumes_and_restates_it(
     saturday, tmp_path, monkeypatch
 ):
@@ -76,6 +77,7 @@ def test_a_late_row_is_named_and_a_backfill_resumes_and_restates_it(
     )
 
 
+@pytest.mark.slow
 def test_offers_are_written_once_and_withdrawn_consent_ends_them(saturday, tmp_path, monkeypatch):
     bank, offers = saturday.copy(tmp_path), saturday.read("offers")
     leaver = offers["customer_id"].iloc[-1]
@@ -110,6 +112,7 @@ def test_offers_are_written_once_and_withdrawn_consent_ends_them(saturday, tmp_p
     )
 
 
+@pytest.mark.slow
 def test_a_list_returns_with_its_customer(saturday, tmp_path):
     bank, lists = saturday.copy(tmp_path), saturday.night()["recommendations"]
     bank.config.write_text(
@@ -124,6 +127,7 @@ def test_a_list_returns_with_its_customer(saturday, tmp_path):
     pd.testing.assert_frame_equal(bank.night()["recommendations"], lists)
 
 
+@pytest.mark.slow
 def test_a_failed_night_leaves_no_record_and_failed_training_stops_nothing(
     friday, tmp_path, monkeypatch
 ):
@@ -289,8 +293,8 @@ def test_upkeep_expires_scores_compacts_and_vacuums_but_keeps_records(saturday, 
     assert not orphan.exists() and len(DeltaTable(bank.warehouse / "runs").file_uris()) == 2
 
 
-def test_a_newer_format_is_refused(saturday, tmp_path):
-    bank = saturday.copy(tmp_path)
+def test_a_newer_format_is_refused(bank, tmp_path):
+    bank = bank.copy(tmp_path)
     ledger = max((bank.warehouse / "_spendgraph" / "ledger").glob("*.json"))
     ledger.write_text(json.dumps(json.loads(ledger.read_text()) | {"format": 99}))
     assert all("format 99" in bank.refuses(command) for command in (SUNDAY, "status"))

@@ -123,7 +123,7 @@ def test_histories_with_no_spark(seed):
         assert sorted(stored["amount"][outcomes == "accepted"]) == expected
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in (1, 2))])
+@pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.drill) for n in (1, 2))])
 def test_histories_through_the_command(tmp_path, seed):
     project = Project(tmp_path, '[sources.transactions]\npath = "landing"\n')
     steps, before = random.Random(seed).sample(STEPS, len(STEPS)), {}

@@ -92,6 +92,7 @@ def bank(tmp_path_factory):
     return project
 
 
+@pytest.mark.slow
 def test_statements_are_sums_of_entries_and_are_written_once(bank):
     assert bank.january[["merchant_id", "discounts", "fees", "corrections"]].values.tolist() == [
         ["shop", Decimal("8.33"), Decimal("101.04"), 0]
@@ -114,6 +115,7 @@ def test_statements_are_sums_of_entries_and_are_written_once(bank):
     assert bank.read("redemptions", "2024-03-02")["reward"].sum() == Decimal("29.83")
 
 
+@pytest.mark.slow
 def test_edits_and_faults_are_named(bank):
     assert (
         "k is now version 2, for acceptances from 2024-03-03: discount from 10.00 to 1.00"
@@ -130,6 +132,7 @@ def test_edits_and_faults_are_named(bank):
     assert "campaign_id is not a known campaign" in set(bank.read("quarantine")["reason"])
 
 
+@pytest.mark.slow
 def test_explain_says_what_each_purchase_earned_or_why_not(bank):
     said = "".join(bank(f"explain --customer {name}") for name in "abc")
     for line in (
@@ -147,6 +150,7 @@ def test_explain_says_what_each_purchase_earned_or_why_not(bank):
     assert "earned 5.00" in bank("explain --customer c --date 2024-01-31")
 
 
+@pytest.mark.slow
 def test_the_tables_say_what_decided_a_night_after_a_backfill_and_an_erasure(bank, tmp_path):
     bank, entries = bank.copy(tmp_path), bank.read("reward_entries")
     bank("backfill redemptions --from 2024-01-31 --to 2024-01-31")
@@ -172,9 +176,8 @@ def test_the_tables_say_what_decided_a_night_after_a_backfill_and_an_erasure(ban
 @pytest.mark.parametrize(
     ("seed", "nights"),
     [
-        (0, 4),
-        pytest.param(1, 9, marks=pytest.mark.slow),
-        *(pytest.param(n, 9, marks=pytest.mark.drill) for n in (2, 3, 4)),
+        pytest.param(0, 4, marks=pytest.mark.slow),
+        *(pytest.param(n, 9, marks=pytest.mark.drill) for n in (1, 2, 3, 4)),
     ],
 )
 def test_random_months_never_change_the_past_and_equal_a_replay(

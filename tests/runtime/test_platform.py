@@ -50,6 +50,7 @@ def age(table, days):
         os.utime(file, (file.stat().st_mtime - days * DAY_SECONDS,) * 2)
 
 
+@pytest.mark.slow
 def test_old_published_versions_are_read_and_vacuum_days_decides_what_goes(spark, project):
     project.configure("[upkeep]\nvacuum_days = 30")
     folder = project.warehouse / "purchases"
