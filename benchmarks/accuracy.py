@@ -1,4 +1,4 @@
-"""The forests on real data, out of time: python -m benchmarks.accuracy [likelihood|performance]
+"""The forests on real data, out of time: python -m benchmarks.accuracy [MODEL...]
 
 Each figure comes from the product's own tables, judged on what happened afterwards.
 """
@@ -21,6 +21,7 @@ from spendgraph.cli import main as spendgraph
 from spendgraph.customers.model import KNOTS, LikelihoodModel
 from spendgraph.metrics import calibration_error, rmse
 from spendgraph.settings import load
+from tests import oracles
 
 BUILD = Path("build/accuracy")
 TORONTO = """warehouse = "warehouse"
@@ -37,14 +38,15 @@ consent = "assume"
 min_purchases_per_month = 2
 """
 PAPER_FEATURES = '[performance]\nfeatures = ["merchant", "revenue", "customer", "network"]\n'
+AS_TYPED = "[identity]\nmatch_names = false\n"
 DATES = {
     "toronto": ["2018-06-30", "2018-12-31", "2019-06-30"],
     "complete_journey": ["2017-09-30", "2017-10-31", "2017-11-30"],
 }
 
 
-def project(name, more=""):
-    folder = BUILD / name
+def project(name, more="", variant=""):
+    folder = BUILD / variant / name
     folder.mkdir(parents=True, exist_ok=True)
     if name == "toronto":
         data = Path(os.environ["SPENDGRAPH_TEST_DATA"]).resolve()
@@ -124,6 +126,23 @@ def performance(folder, as_of):
     }
 
 
+def watchlist(folder, as_of):
+    """What happened is worked out from the purchases, without the product's code."""
+    run(folder, "merchant_watchlist", as_of)
+    truth = oracles.declines(read(folder, "purchases"), as_of, per_month=2)
+    rows = read(folder, "merchant_watchlist", as_of).set_index("merchant_id")
+    assert set(rows.index) == set(truth.index)
+    declined, chance = truth["declined"].to_numpy(), rows["p_decline"][truth.index].to_numpy()
+    return {
+        "model": rows["model"].iloc[0],
+        "outlets": len(truth),
+        "declined": declined.mean(),
+        "auc": roc_auc_score(declined, chance),
+        "simple_rule": roc_auc_score(declined, truth["rule"]),
+        "calibration_error": calibration_error(declined, chance),
+    }
+
+
 def show(title, measure, folder):
     table = pd.DataFrame(
         [measure(folder, as_of) for as_of in DATES[folder.name]], DATES[folder.name]
@@ -133,10 +152,12 @@ def show(title, measure, folder):
 
 
 if __name__ == "__main__":
-    wanted = sys.argv[1:] or ["likelihood", "performance"]
+    wanted = sys.argv[1:] or ["likelihood", "performance", "watchlist"]
     if "likelihood" in wanted:
         for name in DATES:
             show(f"Purchase likelihood on {name}", likelihood, project(name))
     if "performance" in wanted:
         show("Merchant performance on toronto", performance, project("toronto"))
         show("The same, with the paper's features", performance, project("toronto", PAPER_FEATURES))
+    if "watchlist" in wanted:
+        show("Watchlist on toronto, ids as typed", watchlist, project("toronto", AS_TYPED, "typed"))

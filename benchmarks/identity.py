@@ -5,15 +5,10 @@ process with the same cores, and are timed from the loaded frame to a group for 
 Splink gets names with processors and numbers already stripped, each distinct name once, with its
 MCC and ticket. Its time includes that cleaning and its unsupervised training. The ratio counts
 only if our F1 is within 0.01 of Splink's best over three thresholds, or higher.
-
-Splink is not in the lock files, so SPLINK_PYTHON may name an interpreter that has it.
 """
 
 import argparse
 import json
-import os
-import subprocess
-import sys
 import time
 from datetime import date, timedelta
 from pathlib import Path
@@ -202,13 +197,7 @@ def main():
             | timed("benchmarks.identity", "--work", step, files[count])
             for name, (step, count) in steps.items()
         }
-        python = os.environ.get("SPLINK_PYTHON", sys.executable)
-        command = [python, "-m", "benchmarks.identity", "--work", "splink", files[small]]
-        rival = subprocess.run(command, stdout=subprocess.PIPE, text=True)
-    if rival.returncode:
-        print(json.dumps(results, indent=2))
-        raise SystemExit("Splink did not run. Set SPLINK_PYTHON to an interpreter that has it.")
-    results["splink"] = json.loads(rival.stdout.splitlines()[-1])
+        results["splink"] = timed("benchmarks.identity", "--work", "splink", files[small])
     ratio = results["splink"]["seconds"] / results["ours"]["seconds"]
     print(json.dumps(results | {"ratio": ratio, "targets": TARGETS}, indent=2))
     if results["ours"]["f1"] < results["splink"]["f1"] - 0.01:

@@ -92,6 +92,24 @@ def labels(before, after):
     return points.map({0: "poor", 1: "medium", 2: "medium", 3: "well"})
 
 
+def declines(purchases, as_of, per_month):
+    """For each merchant that the watchlist scores: whether it `declined`, and the simple `rule`."""
+    end = pd.Timestamp(as_of)
+
+    def months(first, last):
+        ends = (end + pd.offsets.MonthEnd(n) for n in (first - 1, last))
+        return between(purchases, next(ends) + pd.Timedelta(days=1), next(ends))
+
+    now, bar = months(-5, 0), months(-11, -6)
+    ids = eligible(now, per_month).index.union(eligible(bar, per_month).index)
+    now, bar, later = (
+        rows.groupby("merchant_id")["amount"].sum().round(2).reindex(ids, fill_value=0)
+        for rows in (now, bar, months(1, 6))
+    )
+    selling = ids.isin(months(-2, 0).query("amount > 0")["merchant_id"])
+    return pd.DataFrame({"declined": later < bar / 2, "rule": -now / bar})[(bar > 0) & selling]
+
+
 def factors(sales, merchant):
     """For each buyer in the merchant's category: share of purchases, activity, loyalty, fitness."""
     category = sales["merchant_id"].map(commonest(sales, "category"))

@@ -171,7 +171,8 @@ def test_a_cluster_that_loses_a_worker_equals_the_local_run(installed, landed, b
     found, expected = project.results(), bank.results()
     if job != "publish":
         expected = {
-            name: bank.read(name, "2026-05-31") for name in ("merchant_edges", "merchant_features")
+            name: bank.read(name, "2026-05-31")
+            for name in ("merchant_identities", "merchant_edges", "merchant_features")
         }
     assert_same(found, expected)
 

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import oracles
 from oracles import at_outlets
 from project import assert_same
 from spendgraph import mcc, tables
@@ -99,6 +100,23 @@ def test_merchant_and_customer_features(night, sales):
         "geographic_diversity": entropy(edges.groupby(districts)["shared_customers"].sum()),
     }
     assert shop[list(expected)].to_dict() == pytest.approx(expected, abs=1e-6)
+
+
+def test_quarters_and_explain_merchant(bank, night):
+    rows = oracles.between(
+        at_outlets(night["purchases"], night["merchant_identities"]), "2026-03-01", str(LAST_DAY)
+    )
+    expected = oracles.trade(rows)[["revenue", "purchases", "customers"]]
+    spend = rows.groupby(["merchant_id", "customer_id"])["amount"].sum()
+    expected["top_customer_revenue"] = spend.groupby("merchant_id").max()
+    found = night["merchant_quarters"].set_index("merchant_id")[expected.columns]
+    pd.testing.assert_frame_equal(found.astype(float), expected.astype(float))
+
+    edge = night["merchant_edges"].nlargest(1, "shared_customers").iloc[0]
+    said = bank(f"explain --merchant {edge['src']}")
+    assert f"{expected['revenue'][edge['src']]:,.2f}" in said and "Watchlist: not scored" in said
+    assert f"({edge['dst']}): {edge['shared_customers']}" in said
+    assert "No merchant has the id" in bank.refuses("explain --merchant nonesuch")
 
 
 def test_proximity_is_to_the_nearest_outlet(night):

@@ -112,7 +112,7 @@ def test_offers_are_written_once_and_withdrawn_consent_ends_them(saturday, tmp_p
     )
 
 
-@pytest.mark.slow
+@pytest.mark.drill
 def test_a_list_returns_with_its_customer(saturday, tmp_path):
     bank, lists = saturday.copy(tmp_path), saturday.night()["recommendations"]
     bank.config.write_text(
@@ -166,7 +166,7 @@ def kill_while_writing(bank, table, command, monkeypatch):
     assert process.returncode == -signal.SIGKILL, said
 
 
-@pytest.mark.slow
+@pytest.mark.drill
 def test_a_killed_run_leaves_the_last_night_whole(friday, saturday, tmp_path, monkeypatch):
     bank = friday.copy(tmp_path)
     bank("run salience --date 2026-05-30")
@@ -278,7 +278,7 @@ def test_an_erased_customer_leaves_no_trace_and_stays_out(bank, tmp_path):
     assert "keeps erased customers out" in bank.refuses(SUNDAY)
 
 
-@pytest.mark.slow
+@pytest.mark.drill
 def test_upkeep_expires_scores_compacts_and_vacuums_but_keeps_records(saturday, tmp_path):
     bank = saturday.copy(tmp_path)
     bank.configure("[upkeep]\nkeep_days = 1")

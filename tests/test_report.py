@@ -75,6 +75,12 @@ def small_bank(word="plain"):
         *[("M1", 0.1, 0.71, "well", "forest"), ("M3", 0.64, 0.2, "poor", "forest")],
     )
     add(
+        t.MERCHANT_WATCHLIST,
+        "merchant_id p_decline rank reasons change first_listed model",
+        ("M2", 0.62, 1, np.array(["no sale for 40 days", word]), 0.12, date(2026, 4, 30), "forest"),
+        ("M1", 0.1, 2, np.array([]), None, None, "forest"),
+    )
+    add(
         t.MERCHANT_CREDIT,
         "merchant_id default_probability grade reasons model",
         ("M1", 0.02, "B", np.array([]), "ensemble"),
@@ -160,7 +166,7 @@ def page():
         "10 of 50 redemptions behind 1,200 impressions 80 accepted 10 redeemed",
         "250.50 spent 100.00 committed cap: 1,000.00",
         "+25% inconclusive \N{MINUS SIGN}10% to +80% 900 shown, 100 held out",
-        "100 held out 3.50 positive 2.50 to 5.50 Merchants",
+        "100 held out 3.50 positive 2.50 to 5.50 Models",
         "return on spend: 2.50 positive 1.50 to 4.50, from 500 of incremental spend",
         "Uplift uplift serves As of 2026-05-31",
         "Qini area 1.500 4.250 2,400",
@@ -170,7 +176,8 @@ def page():
         "Predicted 25.0%, observed 20.0%, in 85 rows",
         "Most important features plain 40.0%",
         "Garage: fuel, 40 customers M3: no category",
-        "not a measure of credit risk. Likely to outgrow peers Chance Deli plain M1 71%",
+        "Garage M2 no sale for 40 days; plain 62% +12 points; listed Apr 2026 Growth outlook",
+        "no warning of decline or default. Likely to outgrow peers Chance Deli plain M1 71%",
         "Likely to trail peers Chance M3 64%",
         "Garage M2 debt is high; plain G 31.5% Deli plain M1 B 2.0%",
     ],
@@ -210,7 +217,7 @@ def test_an_empty_night():
     text = words(render(Night({}, Ledger())))
     for absent in ("campaign is", "merchant network", "delivery", "run is", "merchant to list"):
         assert f"No {absent}" in text
-    assert text.count("Not trained.") == 5
+    assert text.count("Not trained.") == 6
 
 
 @pytest.mark.parametrize("name", small_bank().frames)

@@ -184,3 +184,21 @@ def test_the_outlook_is_right_more_often_than_chance(toronto, period):
     found = toronto.read("merchant_performance").set_index("merchant_id").loc[truth.index]
     assert set(found["model"]) == {"forest"}
     assert roc_auc_score(truth, found[["p_medium", "p_poor", "p_well"]], multi_class="ovr") > 0.64
+
+
+def test_the_watchlist_scores_the_right_outlets_better_than_the_simple_rule(toronto):
+    from sklearn.metrics import roc_auc_score
+
+    truth = oracles.declines(toronto.purchases, NIGHT, 2)
+    found = toronto.read("merchant_watchlist").set_index("merchant_id")
+    # An outlet that was two a period ago may be eligible only as one.
+    assert set(found.index) <= set(truth.index) and len(found) > 0.98 * len(truth)
+    truth = truth.loc[found.index]
+    ours, rule = (roc_auc_score(truth["declined"], p) for p in (found["p_decline"], truth["rule"]))
+    assert set(found["model"]) == {"forest"} and ours > rule
+    worst = found["rank"].idxmin()
+    said = toronto(["explain", "--merchant", worst])
+    assert (
+        "rank 1," in said and f"Listed since {NIGHT}" in said and found["reasons"][worst][0] in said
+    )
+    assert toronto.read("merchant_performance")["reasons"].map(len).mean() > 1

@@ -90,8 +90,12 @@ def parser() -> argparse.ArgumentParser:
     sub.add_argument("--out", type=Path, metavar="DIR", help="also save the tables, and any plots")
     sub = command("preview", "analyse", "Size up a campaign before its launch.")
     sub.add_argument("--campaign", required=True, metavar="ID")
-    sub = command("explain", "look", "Say why a customer did or didn't get each offer and reward.")
-    sub.add_argument("--customer", required=True, metavar="ID")
+    sub = command(
+        "explain", "look", "Explain a customer's offers and rewards, or a merchant's scores."
+    )
+    whom = sub.add_mutually_exclusive_group(required=True)
+    whom.add_argument("--customer", metavar="ID")
+    whom.add_argument("--merchant", metavar="ID", help="any of the outlet's ids")
     dated(sub)
     sub = command("export-embeddings", "analyse", "Write merchant vectors for a third party.")
     dated(sub)

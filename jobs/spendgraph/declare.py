@@ -85,9 +85,13 @@ class Table:
         """The newest snapshot up to the job's date: how scoring finds its model."""
         return Read(self, self.to_date().spans, newest=True)
 
-    def as_it_was(self) -> Read:
-        """For the job that writes it: its newest snapshot, which it continues but doesn't need."""
-        return Read(self, self.to_date().spans, newest=True, own=True)
+    def as_it_was(self, *, before: bool = False) -> Read:
+        """For the job that writes it: its newest snapshot, which it continues but doesn't need.
+
+        That is of the job's own date, when it is rebuilt, unless it must be from `before`.
+        """
+        spans = (self.earlier() if before else self.to_date()).spans
+        return Read(self, spans, newest=True, own=True)
 
 
 @dataclass(frozen=True)

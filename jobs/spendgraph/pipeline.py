@@ -13,7 +13,7 @@ from spendgraph.customers import likelihood, profiles
 from spendgraph.declare import Job
 from spendgraph.kernels.habits import HISTORY_DAYS
 from spendgraph.kernels.pacing import Priors
-from spendgraph.merchants import features, identity, labels, performance
+from spendgraph.merchants import features, identity, labels, performance, quarters, watchlist
 from spendgraph.merchants.activity import PERIOD_MONTHS
 from spendgraph.recommend import weekly
 from spendgraph.rewards import entries, redemptions, statements
@@ -91,6 +91,28 @@ def jobs(s: Settings) -> list[Job]:
             writes=(t.MERCHANT_PERFORMANCE, t.MODEL_METRICS),
             cadence=MONTHLY,
             model="performance",
+        ),
+        Job(
+            "merchant_quarters",
+            partial(quarters.quarters),
+            reads={"purchases": t.PURCHASES.trailing(months=3), **identities},
+            writes=(t.MERCHANT_QUARTERS,),
+            cadence=MONTHLY,
+            history_months=3,
+            optional=True,
+        ),
+        Job(
+            "merchant_watchlist",
+            partial(watchlist.watchlist, settings=s.watchlist, seed=s.seed),
+            reads={
+                "quarters": t.MERCHANT_QUARTERS.months_ago(watchlist.QUARTER_AGES),
+                "features": t.MERCHANT_FEATURES.months_ago(watchlist.FEATURE_AGES),
+                "last_list": t.MERCHANT_WATCHLIST.as_it_was(before=True),
+                **identities,
+            },
+            writes=(t.MERCHANT_WATCHLIST, t.MODEL_METRICS),
+            cadence=MONTHLY,
+            model="watchlist",
         ),
         Job(
             "merchant_credit",

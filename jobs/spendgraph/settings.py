@@ -139,6 +139,12 @@ class PerformanceSettings(Section):
     node2vec: Node2vecSettings = Node2vecSettings()
 
 
+class WatchlistSettings(Section):
+    listed_share: Share = doc(0.1, "This share of outlets, the likeliest to decline, is listed")
+    trees: Count = doc(150, "In the forest")
+    max_training_rows: Count = doc(100_000, "More are sampled")
+
+
 class SharingSettings(Section):
     min_customers: Count = doc(5, "Merchants with fewer are not exported")
     max_r2: Share = doc(0.1, "How well an export may reveal log revenue or log customers")
@@ -236,6 +242,7 @@ class Settings(Section):
     identity: IdentitySettings = IdentitySettings()
     merchants: MerchantSettings = MerchantSettings()
     performance: PerformanceSettings = PerformanceSettings()
+    watchlist: WatchlistSettings = WatchlistSettings()
     sharing: SharingSettings = SharingSettings()
     credit: CreditSettings = CreditSettings()
     marketing: MarketingSettings = MarketingSettings()

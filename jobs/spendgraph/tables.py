@@ -385,16 +385,48 @@ MERCHANT_LABELS = Table(
 )
 MERCHANT_PERFORMANCE = Table(
     "merchant_performance",
-    "One row per eligible merchant: its label 6 months from now. Growth, not credit risk.",
+    "One row per eligible outlet: its label 6 months from now. It is mostly a rebound.",
     {
         **OUTLET,
         **{f"p_{label}": number(f"Chance of {label}") for label in ("poor", "medium", "well")},
         "predicted": text("The likeliest label"),
         **MODEL,
+        "reasons": Column("array<string>", "Up to three features that do most for that label"),
     },
     MONTHLY,
     key=("merchant_id",),
     rules=("abs(p_poor + p_medium + p_well - 1) < 1e-6",),
+)
+MERCHANT_QUARTERS = Table(
+    "merchant_quarters",
+    "One row per outlet with a transaction in the last 3 calendar months.",
+    {
+        **OUTLET,
+        **REVENUE_FEATURES,
+        "top_customer_revenue": money("From its best customer"),
+        "squares": number("The sum of its purchases' squared amounts"),
+        "last_month_revenue": money("In the last of the months"),
+        "active_months": count("Months with a purchase"),
+        "last_purchase": day("Within the months"),
+    },
+    MONTHLY,
+    key=("merchant_id",),
+)
+MERCHANT_WATCHLIST = Table(
+    "merchant_watchlist",
+    "One row per outlet that is still selling, and was eligible in one of the last two periods.",
+    {
+        **OUTLET,
+        "p_decline": number("Chance that its next 6 months bring under half of last year's same 6"),
+        "rank": count("From 1, the likeliest"),
+        "reasons": Column("array<string>", "Up to three, with their figures, the weightiest first"),
+        "change": number("Of p_decline since last month; null if it had none then"),
+        "first_listed": day("Since when it has been in the top watchlist.listed_share; else null"),
+        **MODEL,
+    },
+    MONTHLY,
+    key=("merchant_id",),
+    rules=shares("p_decline"),
 )
 MERCHANT_CREDIT = Table(
     "merchant_credit",
@@ -763,7 +795,7 @@ MODEL_METRICS = Table(
     "model_metrics",
     "How each candidate did at training, on later rows than it learnt from.",
     {
-        "model": text("performance, likelihood, credit, recommender or uplift"),
+        "model": text("performance, watchlist, likelihood, credit, recommender or uplift"),
         "candidate": text("What was tried"),
         "metric": text("What was measured"),
         "segment": text("all, or the category, band or feature measured"),

@@ -395,7 +395,7 @@ def test_toronto_in_one_call(toronto):
     check_toronto(toronto, place(seen_in(toronto)))
 
 
-@pytest.mark.slow
+@pytest.mark.drill
 def test_toronto_month_by_month(toronto):
     found, changed = NOTHING, []
     for end in pd.date_range("2016-06-30", "2019-12-31", freq="ME"):

@@ -193,7 +193,7 @@ def own_process(command, **variables):
     return done.stdout + done.stderr
 
 
-@pytest.mark.slow
+@pytest.mark.drill
 def test_neither_an_erased_id_nor_the_key_reaches_the_event_log(project):
     project.configure(f'[marketing]\nconsent = "assume"\n{QUICK}')
     project.write("landing/a.csv", ROWS + "zelda,m,2024-01-13,1,5411\nb,m,2024-01-13,1,5411\n")
@@ -225,7 +225,7 @@ print("options", json.dumps(dict(spark.sparkContext.getConf().getAll())))
 """
 
 
-@pytest.mark.slow
+@pytest.mark.drill
 @pytest.mark.parametrize("how", ["by hand", "submitted"])
 def test_settings_win_over_the_clusters_defaults_and_large_tasks_reach_executors(project, how):
     project.write(

@@ -15,11 +15,18 @@ def status(settings: Settings) -> None:
     print(*status(Published(settings)), sep="\n")
 
 
-def explain(settings: Settings, customer: str, night: date | None) -> None:
+def explain(
+    settings: Settings, customer: str | None, merchant: str | None, night: date | None
+) -> None:
     from spendgraph.report.explain import explain
+    from spendgraph.report.merchant import explain_merchant
     from spendgraph.report.rewards import explain_rewards
 
-    published, customer = Published(settings, night), read_id(customer)
+    published = Published(settings, night)
+    if customer is None:
+        print(*explain_merchant(published, read_id(merchant or "")), sep="\n")
+        return
+    customer = read_id(customer)
     print(*explain(published, customer), *explain_rewards(published, customer), sep="\n")
 
 

@@ -11,6 +11,7 @@ from spendgraph import tables
 from spendgraph.cadence import month_end
 from spendgraph.frames import local_frame, to_pandas
 from spendgraph.kernels.forest import Forest
+from spendgraph.merchants import reasons
 from spendgraph.merchants.activity import KEY, PERIOD_MONTHS
 from spendgraph.merchants.embeddings import aligned_vectors
 from spendgraph.merchants.perspective import perspective
@@ -30,6 +31,7 @@ FEATURE_SETS = {
 }
 _UNKNOWN = -1e9  # below every real value, so that a tree can split it off
 _COMMON_MCCS = 12
+_EXPLAINED = 12
 
 
 def labelled_snapshots(features: DataFrame, labels: DataFrame) -> pd.DataFrame:
@@ -75,6 +77,7 @@ def outlook(
     earlier = matured & (rows["as_of"] <= month_end(latest, PERIOD_MONTHS))
 
     model, metrics = "baseline", []
+    why: list[list[str]] = [[]] * current.sum()
     chances = _category_shares(rows, matured)[current]
     if judged.sum() < MIN_JUDGED_ROWS or not earlier.any():
         log.info(
@@ -94,6 +97,7 @@ def outlook(
             forest = _fit(spark, matrix[matured], truth[matured], settings, seed)
             model, chances = "forest", forest.predict(matrix[current].to_numpy())
             metrics += importances(forest, int(matured.sum()))
+            why = _reasons(forest, matrix[current], chances.round(9).argmax(axis=1))
         else:
             log.info(
                 "The baseline serves: AUC %.3f, to the forest's %.3f.", baseline_auc, forest_auc
@@ -103,9 +107,27 @@ def outlook(
         merchant_id=rows["merchant_id"][current].to_numpy(),
         predicted=np.array(LABELS)[chances.round(9).argmax(axis=1)],
         model=model,
+        reasons=pd.Series(why, dtype=object),
     )
     columns = tables.MERCHANT_PERFORMANCE.ddl(scored.columns)
     return local_frame(spark, scored, columns), local_frame(spark, metrics, METRICS)
+
+
+def _reasons(forest: Forest, rows: pd.DataFrame, predicted: np.ndarray) -> list[list[str]]:
+    """Among the forest's main features, those that do most for each merchant's likeliest label."""
+    weights = pd.Series(forest.importances, forest.features).round(9)
+    names = weights[~weights.index.str.match("mcc_|node2vec_")].nlargest(_EXPLAINED).index
+    if names.empty:
+        return [[]] * len(rows)
+
+    def phrases(name: str) -> pd.Series:
+        known = rows[name][rows[name] > _UNKNOWN]
+        words, typical = name.replace("_", " "), known.median()
+        said = known.map(lambda value: f"{words} is {value:,.2f}, against a typical {typical:,.2f}")
+        return said.reindex(rows.index)
+
+    effects = reasons.effects(forest, rows, zip(names), predicted)
+    return reasons.strongest(pd.DataFrame({name: phrases(name) for name in names}), effects)
 
 
 def _category_shares(rows: pd.DataFrame, known: pd.Series) -> np.ndarray:

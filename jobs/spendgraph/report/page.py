@@ -17,6 +17,7 @@ LISTED = 8
 """The length of each top list."""
 
 MODELS = {
+    "watchlist": ("merchant_watchlist", "baseline"),
     "performance": ("merchant_performance", "baseline"),
     "credit": ("merchant_credit", "baseline"),
     "likelihood": ("likelihood_model", "baseline"),
@@ -71,7 +72,7 @@ def records(frame: pd.DataFrame) -> list[Row]:
     return frame.astype(object).where(frame.notna(), None).to_dict("records")
 
 
-def _named(published: Published, frame: pd.DataFrame) -> pd.DataFrame:
+def named(published: Published, frame: pd.DataFrame) -> pd.DataFrame:
     """Adds each merchant's name, from the merchants source, else its brand's, else its id."""
     ids = frame["merchant_id"]
     known = published.read(tables.MERCHANTS, ["merchant_id", "name"], merchant_id=set(ids.dropna()))
@@ -132,7 +133,7 @@ def _campaigns(published: Published, lifts: pd.DataFrame) -> list[Row]:
     joined["running"] = joined["status"].isin(["active", "capped"])
     joined["behind"] = joined["running"] & joined["reason"].astype(str).str.startswith("behind")
     ordered = joined.sort_values(["running", "campaign_id"], ascending=[False, True])
-    return records(_named(published, ordered))
+    return records(named(published, ordered))
 
 
 def _model(published: Published, name: str) -> Row | None:
@@ -181,11 +182,11 @@ def _network(published: Published) -> network.Picture | None:
     edges = published.read(
         tables.MERCHANT_EDGES, ["src", "dst", "shared_customers"], src=ids, dst=ids
     )
-    return network.draw(_named(published, strongest), edges, eligible=len(merchants))
+    return network.draw(named(published, strongest), edges, eligible=len(merchants))
 
 
 def _watch(published: Published) -> dict[str, list[Row]]:
-    """A baseline doesn't tell merchants apart, so it puts none on a list."""
+    """The outlook's and credit's baselines don't tell merchants apart, so they list none."""
     outlook, credit = (
         scores[scores["model"] != "baseline"]
         for scores in map(published.read, (tables.MERCHANT_PERFORMANCE, tables.MERCHANT_CREDIT))
@@ -194,4 +195,6 @@ def _watch(published: Published) -> dict[str, list[Row]]:
         label: _top(outlook[outlook["predicted"] == label], f"p_{label}", LISTED)
         for label in ("poor", "well")
     } | {"credit": _top(credit, "default_probability", LISTED)}
-    return {name: records(_named(published, merchants)) for name, merchants in lists.items()}
+    declining = published.read(tables.MERCHANT_WATCHLIST)
+    lists["declining"] = declining.dropna(subset="first_listed").sort_values("rank").head(LISTED)
+    return {name: records(named(published, merchants)) for name, merchants in lists.items()}

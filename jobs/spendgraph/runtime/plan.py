@@ -80,7 +80,9 @@ class Plan:
             return windows
         if read.newest:
             built = self.ledger.builds.get(producer.name, {})
-            newest = {a: max((d for d in built if d <= a), default=LONG_AGO) for a in dates}
+            newest = {
+                w.as_of: max((d for d in built if d <= w.last), default=LONG_AGO) for w in windows
+            }
             return [Window(as_of, day, day) for as_of, day in newest.items()]
         return [Window(as_of, day, day) for as_of in dates for day in self.snapshots(read, as_of)]
 
