@@ -7,6 +7,7 @@ import pytest
 from pydantic import ValidationError
 from scipy.special import expit
 
+from spendgraph.credit.correct_rates import correct_rates
 from spendgraph.credit.evaluation import compare
 from spendgraph.credit.history import arrange
 from spendgraph.credit.reasons import fit_points
@@ -156,6 +157,33 @@ def test_later_outcomes_reach_no_validation_probability():
     after = run(history, seed=0, spread=in_turn)
     assert history.decided[after.judged].min() > history.decided[~after.judged].max()
     pd.testing.assert_frame_equal(after.probabilities, before.probabilities)
+
+
+def test_validation_learns_only_outcomes_that_were_known_when_the_judged_were_decided():
+    inputs, _ = loans(2000)
+    known_on, learnt = pd.to_datetime(inputs[2]) + pd.Timedelta(days=180), []
+
+    def spy(history, *_):
+        learnt.append(history.decided.max())
+        return lambda features, _: features.debt.to_numpy()
+
+    history = arrange(*inputs, QUICK, 0, known_on)
+    found = validate(history, {"spy": spy}, QUICK, 0, in_turn)
+    gap = history.decided[found.judged].min() - max(learnt)
+    assert found.segment == "later decisions" and 180 <= gap.astype(int) < 185
+
+
+def test_correct_rates_tell_training_rows_from_test_rows():
+    def by_heart(history, *_):
+        known = history.features.reference[history.defaulted]
+        return lambda features, _: features.reference.isin(known).to_numpy() - 0.5
+
+    history = arrange(*loans(500)[0], QUICK, 0)
+    tables = correct_rates(history, QUICK, 0, trainers={"memory": by_heart})
+    training, test, compared = tables.values()
+    assert all("10 runs" in title for title in tables) and list(training["mean"]) == [1, 1, 1]
+    assert list(test["mean"]) == pytest.approx([1, 0, 1 - history.default_rate], abs=0.005)
+    assert compared.loc[0, ["training: bad", "test: bad"]].tolist() == [1, 0]
 
 
 def test_one_date_cannot_be_split_in_time():

@@ -239,6 +239,7 @@ def test_the_other_commands(bank, night, tmp_path):
     said = bank(f"evaluate likelihood --out {tmp_path}/out")
     assert all(word in said for word in ("logistic: months", "+ demographics", "recall@0.7"))
     assert (tmp_path / "out" / "rmse-by-category.csv").exists()
+    assert len(list((tmp_path / "out").glob("*.png"))) == 5
     bank(f"report --out {tmp_path}/report.html")
     assert campaign["campaign_id"] in (tmp_path / "report.html").read_text()
 

@@ -16,6 +16,8 @@ from spendgraph.campaigns.preview import preview as describe_campaign
 from spendgraph.commands import night as nights
 from spendgraph.credit import decisions
 from spendgraph.credit import evaluation as credit
+from spendgraph.credit.correct_rates import correct_rates
+from spendgraph.credit.history import arrange
 from spendgraph.customers import evaluation as likelihood
 from spendgraph.customers.consent import marketable_outlets
 from spendgraph.customers.likelihood import examples
@@ -84,13 +86,16 @@ def _compare(
         inputs["purchases"] = purchases.withColumn("as_of", F.lit(as_of))
         return study.study(**inputs, settings=s)
     if model == "credit":
-        matured = decisions.for_training(decisions.evidence(**inputs, as_of=as_of)[0])
-        return credit.compare(*matured, s.credit, s.seed, partial(spread, spark)), {}
+        matured, on_executors = decisions.evidence(**inputs, as_of=as_of)[0], partial(spread, spark)
+        given = decisions.for_training(matured)
+        results = credit.compare(*given, s.credit, s.seed, on_executors, matured["known_on"])
+        history = arrange(*given, s.credit, s.seed)
+        return results | correct_rates(history, s.credit, s.seed, on_executors), {}
     if model == "likelihood":
         sales, outlets = marketable_outlets(**inputs, settings=s.marketing)
         options = s.likelihood.model_copy(update={"demographics": "customers" in s.sources})
         rows, _ = examples(sales, inputs["customers"], outlets, as_of, options, s.seed)
-        return likelihood.compare(spark, rows, options, s.seed), {}
+        return likelihood.compare(spark, rows, options, s.seed)
     seen = weekly.marketing_view(**inputs, marketing=s.marketing)
     sample = weekly.training_sample(*seen, as_of, s.recommend.max_training_customers, s.seed)
     rivals = {"Spark ALS": partial(als_factors, spark, s.seed)}

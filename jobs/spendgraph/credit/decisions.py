@@ -49,9 +49,9 @@ def evidence(
     snapshots = F.broadcast(features.select("as_of").distinct())
     features = one_per_outlet(features, identities.drop("as_of").crossJoin(snapshots), "as_of")
     horizon = F.ceil(F.coalesce("horizon_months", F.lit(12))).cast("int")
-    matured = outcomes.where(F.add_months("date", horizon) <= as_of).select(
-        "merchant_id", "date", "defaulted"
-    )
+    matured = outcomes.select(
+        "merchant_id", "date", "defaulted", F.add_months("date", horizon).alias("known_on")
+    ).where(F.col("known_on") <= as_of)
     known = (
         features.where(F.col("as_of") == as_of)
         .select("merchant_id")
@@ -80,7 +80,7 @@ def evidence(
         )
         .join(newest, ["merchant_id", "date"], how="left")
         .drop("as_of")
-    ).sort_values(["date", "merchant_id", "defaulted"], ignore_index=True)
+    ).sort_values(["date", "merchant_id", "defaulted", "known_on"], ignore_index=True)
     own = pd.DataFrame(map(json.loads, rows.pop("extras").fillna("{}")), rows.index).sort_index(
         axis=1
     )
@@ -97,7 +97,7 @@ def _typed(indicator: pd.Series) -> pd.Series:
 
 def for_training(decisions: pd.DataFrame) -> tuple[pd.DataFrame, pd.Series, pd.Series, pd.Series]:
     """Features, outcomes, dates and merchants, as the scorecard takes them."""
-    features = decisions.drop(columns=["merchant_id", "date", "defaulted"])
+    features = decisions.drop(columns=["merchant_id", "date", "defaulted", "known_on"])
     return (
         features,
         decisions["defaulted"].astype(bool),
@@ -120,7 +120,9 @@ def credit(
     spark = outcomes.sparkSession
     decisions, merchants = evidence(outcomes, indicators, features, identities, as_of)
     try:
-        scorecard = fit_scorecard(*for_training(decisions), settings, seed, partial(spread, spark))
+        scorecard = fit_scorecard(
+            *for_training(decisions), settings, seed, partial(spread, spark), decisions["known_on"]
+        )
     except NotEnoughData as shortage:
         log.info("No merchant is scored. %s", shortage)
         return no_rows(spark, tables.MERCHANT_CREDIT), no_rows(spark, tables.MODEL_METRICS)

@@ -31,9 +31,10 @@ def compare(
     settings: CreditSettings,
     seed: int,
     spread: Spread = in_turn,
+    known_on: pd.Series | None = None,
 ) -> dict[str, pd.DataFrame]:
     """Titled tables, on the folds that `fit_scorecard` uses. Stability needs two dates or more."""
-    history = arrange(features, defaulted, decided, merchants, settings, seed)
+    history = arrange(features, defaulted, decided, merchants, settings, seed, known_on)
     validation = validate(history, COMPARED, settings, seed, spread)
     models = validation.figures().reset_index()
     models["sample_size"] = validation.judged.sum()

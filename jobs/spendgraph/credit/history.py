@@ -17,6 +17,8 @@ class History:
     features: pd.DataFrame
     defaulted: np.ndarray
     decided: np.ndarray
+    known_on: np.ndarray
+    """When its outcome was."""
     merchants: np.ndarray
     weights: np.ndarray
 
@@ -28,6 +30,7 @@ class History:
             self.features.iloc[rows],
             self.defaulted[rows],
             self.decided[rows],
+            self.known_on[rows],
             self.merchants[rows],
             self.weights[rows],
         )
@@ -44,10 +47,19 @@ def arrange(
     merchants: pd.Series,
     settings: CreditSettings,
     seed: int,
+    known_on: pd.Series | None = None,
 ) -> History:
-    """The decisions with a known outcome, whatever order they came in. Rows match by position."""
+    """The decisions with a known outcome, whatever order they came in. Rows match by position.
+
+    Without `known_on`, each outcome counts as known on the day after its decision.
+    """
     outcomes = defaulted.to_numpy(dtype=float, na_value=np.nan)
     dates = pd.to_datetime(decided).to_numpy(dtype="datetime64[D]")
+    known = (
+        dates + np.timedelta64(1, "D")
+        if known_on is None
+        else pd.to_datetime(known_on).to_numpy("datetime64[D]")
+    )
     ids, _ = pd.factorize(merchants.astype(str), sort=True)
     order = np.lexsort((_fingerprints(features), outcomes, ids, dates))
     order = order[~np.isnan(outcomes[order]) & ~np.isnat(dates[order])]
@@ -61,6 +73,7 @@ def arrange(
         features.iloc[rows].reset_index(drop=True),
         bad[kept],
         dates[rows],
+        known[rows],
         ids[rows],
         weight_by_outcome[bad[kept].astype(int)],
     )

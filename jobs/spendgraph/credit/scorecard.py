@@ -49,12 +49,13 @@ def fit_scorecard(
     settings: CreditSettings,
     seed: int,
     spread: Spread = in_turn,
+    known_on: pd.Series | None = None,
 ) -> Scorecard:
     """Validate the candidates on one row per past decision, and refit the winner on them all.
 
     The winner is calibrated on its held-out scores, weighted to the true default rate.
     """
-    history = arrange(features, defaulted, decided, merchants, settings, seed)
+    history = arrange(features, defaulted, decided, merchants, settings, seed, known_on)
     validation = validate(history, SERVABLE, settings, seed, spread)
     name = choose(validation, settings)
     metrics = _metric_rows(validation)

@@ -50,30 +50,38 @@ def validate(
 ) -> Validation:
     """Score each fold of merchants by models trained on the other folds' earlier decisions.
 
-    Those same rows' held-out scores calibrate it, so no later outcome shapes a probability.
+    They learn only from outcomes that were known when the first judged decision was made. Those
+    same rows' held-out scores calibrate them, so no later outcome shapes a probability.
     """
     later = later_decisions(history, settings.min_defaults)
-    folds = _folds(history, later, np.random.default_rng(seed))
+    known = known_before(history, later)
+    folds = _folds(history, known, np.random.default_rng(seed))
     tasks = [(name, held_out) for name in trainers for held_out in folds]
-    results = spread(partial(_score_fold, history, later, trainers, settings, seed), tasks)
+    results = spread(partial(_score_fold, history, known, trainers, settings, seed), tasks)
 
     scores = {name: np.empty(len(history)) for name in trainers}
     for (name, held_out), result in zip(tasks, results, strict=True):
         scores[name][held_out] = result
     probabilities = {name: np.empty(len(history)) for name in trainers}
     for name, held_out in tasks:
-        known = ~held_out & ~later
-        sigmoid = fit_sigmoid(scores[name][known], history.defaulted[known], history.weights[known])
+        rows = ~held_out & known
+        sigmoid = fit_sigmoid(scores[name][rows], history.defaulted[rows], history.weights[rows])
         probabilities[name][held_out] = sigmoid(scores[name][held_out])
-    probabilities[BASELINE] = np.full(len(history), history[~later].default_rate)
+    probabilities[BASELINE] = np.full(len(history), history[known].default_rate)
     judged = later if later.any() else ~later
     return Validation(history, judged, pd.DataFrame(scores), pd.DataFrame(probabilities))
+
+
+def known_before(history: History, later: np.ndarray) -> np.ndarray:
+    """A mask of the outcomes that were known at the first of the later decisions."""
+    return ~later & (history.known_on <= history.decided[later].min()) if later.any() else ~later
 
 
 def later_decisions(history: History, min_defaults: int) -> np.ndarray:
     """A mask of the last dates, with at least a quarter of the rows and at most half.
 
-    It is the shortest such period with enough of each outcome on both sides, or else empty.
+    It is the shortest such period with enough of each outcome in it and known before it, or else
+    empty.
     """
     for first_date in np.unique(history.decided)[::-1]:
         later = history.decided >= first_date
@@ -82,15 +90,15 @@ def later_decisions(history: History, min_defaults: int) -> np.ndarray:
         if later.sum() >= max(len(history) / 4, MIN_JUDGED_ROWS) and all(
             min(merchants_by_outcome(history.defaulted[side], history.merchants[side]))
             >= min_defaults
-            for side in (later, ~later)
+            for side in (later, known_before(history, later))
         ):
             return later
     return np.zeros(len(history), dtype=bool)
 
 
-def _folds(history: History, later: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
+def _folds(history: History, known: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
     """Folds of merchants, balanced on the earlier rows, since those are what is trained on."""
-    earlier = history[~later]
+    earlier = history[known]
     masks = merchant_folds(earlier.defaulted, earlier.merchants, rng)
     fold_of_merchant = rng.integers(len(masks), size=history.merchants.max() + 1)
     fold_of_merchant[earlier.merchants] = np.argmax(masks, axis=0)
@@ -99,12 +107,12 @@ def _folds(history: History, later: np.ndarray, rng: np.random.Generator) -> lis
 
 def _score_fold(
     history: History,
-    later: np.ndarray,
+    known: np.ndarray,
     trainers: dict[str, Trainer],
     settings: CreditSettings,
     seed: int,
     task: tuple[str, np.ndarray],
 ) -> np.ndarray:
     name, held_out = task
-    scorer = trainers[name](history[~held_out & ~later], settings, seed, in_turn)
+    scorer = trainers[name](history[~held_out & known], settings, seed, in_turn)
     return scorer(history[held_out].features, in_turn)

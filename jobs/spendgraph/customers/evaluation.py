@@ -5,13 +5,14 @@ from itertools import combinations
 
 import numpy as np
 import pandas as pd
+from matplotlib.figure import Figure
 from pyspark.sql import SparkSession
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from spendgraph import metrics
-from spendgraph.customers import likelihood
+from spendgraph.customers import likelihood, plots
 from spendgraph.customers.model import DEMOGRAPHICS, LikelihoodModel
 from spendgraph.errors import NotEnoughData
 from spendgraph.kernels.habits import MONTH_DAYS, PAPER_FEATURES
@@ -23,7 +24,7 @@ OURS = "forest: habits"
 
 def compare(
     spark: SparkSession, rows: pd.DataFrame, settings: LikelihoodSettings, seed: int
-) -> dict[str, pd.DataFrame]:
+) -> tuple[dict[str, pd.DataFrame], dict[str, Figure]]:
     """Every model learns from the earlier cut-offs of `rows`, and is judged on the latest."""
     judged, earlier = likelihood.split(rows, settings, seed)
     if judged.empty:
@@ -46,7 +47,7 @@ def compare(
             models.rename_axis("model").reset_index()
         ),
         "RMSE by category": categories.nlargest(20, "buyers").reset_index(),
-    }
+    }, plots.figures(judged, bought, chances)
 
 
 def _candidates(

@@ -1,0 +1,74 @@
+"""The credit paper's Tables 3 to 5: correct rates on training and test rows, over ten runs."""
+
+from functools import partial
+
+import numpy as np
+import pandas as pd
+from sklearn.utils.class_weight import compute_sample_weight
+
+from spendgraph.credit.calibration import fit_sigmoid
+from spendgraph.credit.candidates import Trainer
+from spendgraph.credit.evaluation import COMPARED
+from spendgraph.credit.history import History
+from spendgraph.credit.sampling import merchant_folds
+from spendgraph.credit.settings import CreditSettings
+from spendgraph.credit.spread import Spread, in_turn
+
+PAPERS_MODELS = {
+    name: fit for name, fit in COMPARED.items() if name not in ("logistic", "boosting")
+}
+
+
+def correct_rates(
+    history: History,
+    settings: CreditSettings,
+    seed: int,
+    spread: Spread = in_turn,
+    trainers: dict[str, Trainer] = PAPERS_MODELS,
+) -> dict[str, pd.DataFrame]:
+    """The first model's mean rates by outcome, and then every model's.
+
+    As in the paper, runs ignore time: each tests a fifth of the merchants, dealt twice over.
+    """
+    rng = np.random.default_rng(seed)
+    runs = [
+        fold for _ in range(2) for fold in merchant_folds(history.defaulted, history.merchants, rng)
+    ]
+    tasks = [(name, tested) for name in trainers for tested in runs]
+    results = spread(partial(_run, history, trainers, settings, seed), tasks)
+    rates = pd.DataFrame([row for rows in results for row in rows])
+    means = rates.groupby(["rows", "model", "outcome"], sort=False)["correct"].agg(["mean", "std"])
+    first, title = next(iter(trainers)), f"the mean of {len(runs)} runs"
+    compared = means["mean"].unstack(["rows", "outcome"]).reindex(list(trainers))
+    return {
+        f"Correct rate of the {first} on training rows, {title}": means.loc["training"]
+        .loc[first]
+        .reset_index(),
+        f"Correct rate of the {first} on test rows, {title}": means.loc["test"]
+        .loc[first]
+        .reset_index(),
+        f"Correct rates of each model, {title}": compared.set_axis(
+            [": ".join(names) for names in compared.columns], axis="columns"
+        ).reset_index(),
+    }
+
+
+def _run(
+    history: History,
+    trainers: dict[str, Trainer],
+    settings: CreditSettings,
+    seed: int,
+    task: tuple[str, np.ndarray],
+) -> list[dict]:
+    """Each model's scores are cut where its training rows, with outcomes weighed alike, say so."""
+    name, tested = task
+    learnt, bad = history[~tested], history.defaulted
+    scores = trainers[name](learnt, settings, seed, in_turn)(history.features, in_turn)
+    alike = compute_sample_weight("balanced", learnt.defaulted)
+    correct = (fit_sigmoid(scores[~tested], learnt.defaulted, alike)(scores) > 0.5) == bad
+    return [
+        {"model": name, "rows": part, "outcome": outcome}
+        | {"correct": np.average(correct[rows & kind], weights=history.weights[rows & kind])}
+        for part, rows in (("training", ~tested), ("test", tested))
+        for outcome, kind in (("good", ~bad), ("bad", bad), ("all", bad | ~bad))
+    ]
