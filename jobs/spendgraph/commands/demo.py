@@ -71,9 +71,10 @@ def _draw_offers(settings: Settings) -> None:
     jobs = [job for job in pipeline.jobs(settings) if job.name in _OFFER_JOBS]
     night.run(warehouse, jobs, trial.EVE, [])
     # The books and the weekly upkeep start with the full run. Otherwise it would also write empty
-    # statements for April, and vacuum every table.
+    # statements for April, and vacuum every table. Nor are the events that it brings late ones.
     with warehouse.writing():
         warehouse.ledger.first_night = warehouse.ledger.upkept = None
+        del warehouse.ledger.builds["salience"]
         warehouse.save()
 
 
