@@ -144,7 +144,7 @@ class Cluster:
 @pytest.mark.parametrize(
     "job", ["merchant_features", pytest.param("publish", marks=pytest.mark.drill)]
 )
-def test_a_cluster_that_loses_a_worker_equals_the_local_run(installed, landed, bank, tmp_path, job):
+def test_a_cluster_that_loses_a_worker_equals_the_local_run(installed, landed, tmp_path, job):
     project = landed.copy(tmp_path / "bank")
     with ExitStack() as stack:
         cluster = Cluster(installed, tmp_path, stack)
@@ -168,13 +168,10 @@ def test_a_cluster_that_loses_a_worker_equals_the_local_run(installed, landed, b
             assert "Published: 2026-05-31" in cluster.submit(project, "status").communicate()[0]
         cluster.fs("-get", "/warehouse", project.warehouse)
 
-    found, expected = project.results(), bank.results()
-    if job != "publish":
-        expected = {
-            name: bank.read(name, "2026-05-31")
-            for name in ("merchant_identities", "merchant_edges", "merchant_features")
-        }
-    assert_same(found, expected)
+    local = landed.copy(tmp_path / "local")
+    local(f"run {job} --date 2026-05-31")
+    assert len(local.read("merchant_edges"))
+    assert_same(project.results(), local.results())
 
 
 @pytest.mark.drill
