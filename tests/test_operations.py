@@ -184,12 +184,20 @@ def test_killed_at_each_job(friday, tmp_path, monkeypatch):
     last_tables = [
         [t for t in job.writes if t is not tables.MODEL_METRICS][-1].name for job in in_order
     ]
-    for table in ("purchases", *last_tables, "published"):
+    for table in ("purchases", *last_tables):
         kill_while_writing(bank, table, SUNDAY, monkeypatch)
         assert_same(bank.night(), friday.night())
-    bank(SUNDAY)
     expected = undisturbed.night()
-    assert_same(bank.night(), expected, expected.keys() - {"delivery_log"})  # it has clock times
+    timeless = expected.keys() - {"delivery_log"}  # it has clock times
+
+    # The last commit takes milliseconds, so it may beat the kill. Either night must then be whole.
+    kill_while_writing(bank, "published", SUNDAY, monkeypatch)
+    if len(bank.read("published", "2026-05-31")):
+        assert_same(bank.night(), expected, timeless)
+    else:
+        assert_same(bank.night(), friday.night())
+    bank(SUNDAY)
+    assert_same(bank.night(), expected, timeless)
     assert_same(bank.results(), undisturbed.results())
 
 
