@@ -40,17 +40,12 @@ def correct_rates(
     means = rates.groupby(["rows", "model", "outcome"], sort=False)["correct"].agg(["mean", "std"])
     first, title = next(iter(trainers)), f"the mean of {len(runs)} runs"
     compared = means["mean"].unstack(["rows", "outcome"]).reindex(list(trainers))
-    return {
-        f"Correct rate of the {first} on training rows, {title}": means.loc["training"]
-        .loc[first]
-        .reset_index(),
-        f"Correct rate of the {first} on test rows, {title}": means.loc["test"]
-        .loc[first]
-        .reset_index(),
-        f"Correct rates of each model, {title}": compared.set_axis(
-            [": ".join(names) for names in compared.columns], axis="columns"
-        ).reset_index(),
-    }
+    compared.columns = [": ".join(names) for names in compared.columns]
+    tables = {
+        f"Correct rate of the {first} on {part} rows, {title}": means.loc[part].loc[first]
+        for part in ("training", "test")
+    } | {f"Correct rates of each model, {title}": compared}
+    return {name: table.reset_index() for name, table in tables.items()}
 
 
 def _run(

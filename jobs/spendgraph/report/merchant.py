@@ -9,7 +9,7 @@ from spendgraph import tables
 from spendgraph.cadence import Cadence, month_end
 from spendgraph.declare import Table
 from spendgraph.errors import UserError
-from spendgraph.report.page import named, records
+from spendgraph.report.page import Row, named, records
 from spendgraph.runtime.reader import Published
 
 QUARTERS, NEIGHBOURS = 8, 5
@@ -29,14 +29,14 @@ def explain_merchant(published: Published, merchant_id: str) -> Iterator[str]:
     ids = set(identities["merchant_id"][identities["outlet_id"] == outlet])
     yield f"Outlet {outlet}, of {brand}, on {published.night}. Its ids: {len(ids):,}."
 
-    def scores(table: Table) -> Iterator[dict]:
+    def scores(table: Table) -> Row | None:
         """A month's table names the outlet as it was known then, by one of the same ids."""
-        return iter(records(published.read(table, merchant_id=ids))[:1])
+        return next(iter(records(published.read(table, merchant_id=ids))), None)
 
-    def because(row: dict) -> Iterator[str]:
+    def because(row: Row) -> Iterator[str]:
         return (f"  - {reason}" for reason in (() if row["reasons"] is None else row["reasons"]))
 
-    if row := next(scores(tables.MERCHANT_WATCHLIST), None):
+    if row := scores(tables.MERCHANT_WATCHLIST):
         moved = "" if row["change"] is None else f", {100 * row['change']:+.0f} points in a month"
         listed = f" Listed since {row['first_listed']}." if row["first_listed"] else ""
         yield (
@@ -46,13 +46,13 @@ def explain_merchant(published: Published, merchant_id: str) -> Iterator[str]:
         yield from because(row)
     else:
         yield "Watchlist: not scored. It is too small or too new, or has stopped selling."
-    if row := next(scores(tables.MERCHANT_PERFORMANCE), None):
+    if row := scores(tables.MERCHANT_PERFORMANCE):
         chances = ", ".join(f"{name} {row[f'p_{name}']:.0%}" for name in ("poor", "medium", "well"))
         yield f"Outlook against its peers, which is mostly a rebound: {chances} ({row['model']})."
         yield from because(row)
     else:
         yield "Outlook: none, as it is not eligible."
-    if row := next(scores(tables.MERCHANT_CREDIT), None):
+    if row := scores(tables.MERCHANT_CREDIT):
         yield f"Credit: grade {row['grade']}, {row['default_probability']:.1%} ({row['model']})."
         yield from because(row)
     else:
