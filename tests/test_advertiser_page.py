@@ -49,7 +49,7 @@ class Bank(Night):
             self.add(t.MERCHANTS, merchant_id=outlet, name=name)
             ids = {"merchant_id": outlet, "outlet_id": outlet, "brand_id": brand_id}
             facts = {"brand": brand, "former_brand_ids": former, "confidence": 1.0, "purchases": 9}
-            self.add(t.MERCHANT_IDENTITIES, **ids, **facts)
+            self.add(t.MERCHANT_IDENTITIES, **ids, **facts, marketable=True)
 
     def add(self, table, **row):
         self.rows[table.name].append(dict.fromkeys(table.fields) | {"as_of": NIGHT} | row)

@@ -41,9 +41,14 @@ def jobs(s: Settings) -> list[Job]:
     return [
         Job(
             "merchant_identities",
-            partial(identity.identities, settings=s.identity),
+            partial(
+                identity.identities,
+                settings=s.identity,
+                marketing=s.marketing if s.has_consent else None,
+            ),
             reads={
                 "purchases": t.PURCHASES.trailing(months=identity.REMEMBERED_MONTHS),
+                "customers": t.CUSTOMERS.now(),
                 "merchants": t.MERCHANTS.now(),
                 "aliases": t.MERCHANT_ALIASES.now(),
                 "brands": t.BRANDS.now(),

@@ -269,6 +269,7 @@ MERCHANT_IDENTITIES = Table(
         "stem": text("The name without processor, numbers and legal form; null if opaque"),
         "store": text("The store number in the name"),
         "processor": text("The payment processor's prefix in the name"),
+        "marketable": Column("boolean", "False if only private purchases have shown this id"),
     },
     NIGHTLY,
     key=("merchant_id",),

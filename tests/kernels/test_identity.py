@@ -18,6 +18,7 @@ from spendgraph.kernels.identity import (
     identify,
     placement,
     reading,
+    with_private,
 )
 
 DAY = date(2024, 6, 30)
@@ -412,3 +413,50 @@ def test_toronto_month_by_month(toronto):
     agreement = b_cubed(found.brand_id, bulk.brand_id[found.index])
     print("against one call:", agreement)
     assert agreement["f1"] > 0.98
+
+
+def with_private_ids(seen, private, earlier=None, review=True):
+    """The two passes of the job, on a frame of all ids and a mask of the private ones."""
+    if earlier is None:
+        earlier = pd.DataFrame(columns=[*COLUMNS, "marketable"]).astype({"marketable": bool})
+    found = identify(seen[~private], earlier[earlier.marketable], as_of=DAY, review=review)
+    rest = earlier[~earlier.merchant_id.isin(found.merchant_id)]
+    both = pd.concat([found, rest], ignore_index=True)
+    result = with_private(found, identify(seen, both, as_of=DAY, review=review), earlier)
+    result = result.set_index(result.merchant_id.to_numpy())
+    assert (result.brand_id[result.outlet_id].to_numpy() == result.brand_id).all()
+    assert (result.outlet_id[result.outlet_id].to_numpy() == result.outlet_id).all()
+    return result
+
+
+def test_a_private_descriptor_joins_a_brand_and_its_outlet_but_renames_neither():
+    seen = pd.DataFrame(
+        [merchant(DEPOTS[0], days=(50, 180)), merchant(DEPOTS[2]), merchant("QUIET CHEMIST", 5912)]
+    )
+    found = with_private_ids(seen, seen.index > 0)
+    assert found.outlet_id[DEPOTS[2]] == DEPOTS[0]  # although it is the earlier of the two
+    assert list(found.brand_id) == ["brand:home-depot"] * 2 + ["brand:quiet-chemist"]
+    assert list(found.marketable) == [True, False, False]
+    assert groups(with_private_ids(seen, seen.index > 1)) == groups(found)
+
+
+def test_a_private_brand_that_becomes_marketable_hands_on_its_id():
+    seen = pd.DataFrame([merchant(f"MISTY LANTERN {town}") for town in ("OSLO", "BERN", "LYON")])
+    before = with_private_ids(seen, seen.index >= 0)
+    assert set(before.brand_id) == {"brand:misty-lantern"}
+    after = with_private_ids(seen, seen.index > 0, before)
+    assert set(after.brand_id) == {"brand:misty-lantern-oslo"}
+    assert after.former_brand_ids.tolist() == [["brand:misty-lantern"]] * 3
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_private_descriptors_are_placed_as_well_as_any(seed):
+    seen, rng = simulated_descriptors(3000, seed), np.random.default_rng(seed)
+    private = rng.random(len(seen)) < 0.4
+    early = rng.random(len(seen)) < 0.8
+    found = with_private_ids(seen[early], private[early])
+    private &= rng.random(len(seen)) < 0.9
+    for review in (False, True):
+        found = with_private_ids(seen, private, found, review)
+    alone, together = (rows.brand_id[seen.merchant_id] for rows in (found, place(seen)))
+    assert b_cubed(alone.to_numpy(), together.to_numpy())["f1"] > 0.97

@@ -37,7 +37,12 @@ def name_brands(
     rows = to_pandas(identities)
     known = {*rows["brand_id"], *rows["former_brand_ids"].explode().dropna()}
     meanings = {(terms.campaign_id, terms.brand): terms.merchant_id for terms in versions}
-    search = cache(lambda text: find_brands(text, rows))
+
+    @cache
+    def search(text: str) -> tuple[str | None, list[str]]:
+        """What only private purchases have shown can't make a marketable brand ambiguous."""
+        found, near = find_brands(text, rows[rows["marketable"]])
+        return (found, near) if found else find_brands(text, rows)
 
     def find(name: str, role: str, text: str) -> str | None:
         found, near = search(text)

@@ -22,6 +22,15 @@ def consenting(rows: DataFrame, customers: DataFrame, settings: MarketingSetting
     return _among(present, customers.where(~consent), "anti")
 
 
+def with_consent(rows: DataFrame, customers: DataFrame, settings: MarketingSettings) -> DataFrame:
+    """Every row, and whether its customer `consents`."""
+    answers = customers.select(customer_hash(), "marketing_consent")
+    is_assumed = ~F.col("customer_id").startswith(TOKEN_PREFIX) & (settings.consent == "assume")
+    return rows.join(answers, customer_hash() == F.col("customer"), "left").select(
+        *rows.columns, F.coalesce("marketing_consent", is_assumed).alias("consents")
+    )
+
+
 def _among(rows: DataFrame, customers: DataFrame, how: str) -> DataFrame:
     """Spark looks up a 64-bit hash twice as fast as a text."""
     return rows.join(customers.select(customer_hash()), customer_hash() == F.col("customer"), how)

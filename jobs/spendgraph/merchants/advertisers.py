@@ -9,7 +9,15 @@ import pandas as pd
 from spendgraph.kernels.geo import unit_vectors
 from spendgraph.kernels.identity import CONFIDENT
 
-COLUMNS = ["merchant_id", "outlet_id", "brand_id", "confidence", "former_brand_ids", "purchases"]
+COLUMNS = [
+    "merchant_id",
+    "outlet_id",
+    "brand_id",
+    "confidence",
+    "former_brand_ids",
+    "purchases",
+    "marketable",
+]
 """Of merchant_identities."""
 
 
@@ -40,6 +48,7 @@ class Advertisers:
         by_brand, by_outlet = (sure.groupby(key).indices for key in ("brand_id", "outlet_id"))
         former = sure["former_brand_ids"].reset_index(drop=True).explode()
         typed, weight = sure["merchant_id"].to_numpy(), sure["purchases"].to_numpy(float) + 1
+        is_marketable = sure["marketable"].to_numpy(bool)
 
         def members(name: str) -> Any:
             if not is_brand(name):
@@ -48,7 +57,8 @@ class Advertisers:
                 return by_brand[name]
             own = former.index[former == name].to_numpy(int)
             heirs = [at for heir in set(sure["brand_id"].iloc[own]) for at in by_brand[heir]]
-            return heirs if 2 * weight[own].sum() > weight[heirs].sum() else own
+            counted = weight * is_marketable if is_marketable[heirs].any() else weight
+            return heirs if 2 * counted[own].sum() > counted[heirs].sum() else own
 
         self.covered = {name: {name, *typed[members(name)]} for name in ids}
 

@@ -1,10 +1,12 @@
 """merchant_identities: the outlet and the brand of each merchant id, as they were known on a date.
 
-Each date starts from the newest identities up to it, so ids hold from night to night.
+Each date starts from the newest identities up to it, so ids hold from night to night. Brands are
+learnt from marketable purchases alone, and the ids that only private ones show are fitted to them.
 """
 
 import re
 from collections import defaultdict
+from collections.abc import Collection
 from datetime import date
 from functools import partial
 from itertools import takewhile
@@ -16,10 +18,11 @@ from pyspark.sql import functions as F
 
 from spendgraph import tables
 from spendgraph.cadence import DAY, LONG_AGO, Cadence, month_end
+from spendgraph.customers.consent import is_sensitive, with_consent
 from spendgraph.declare import Progress
 from spendgraph.frames import local_frame, spread, to_pandas, together
-from spendgraph.kernels.identity import identify
-from spendgraph.settings import IdentitySettings
+from spendgraph.kernels.identity import identify, with_private
+from spendgraph.settings import IdentitySettings, MarketingSettings
 
 REMEMBERED_MONTHS = 25
 """An id with no purchase for so long is dropped, unless it names an outlet that has had one."""
@@ -29,6 +32,7 @@ _MINHASHES = [f"minhash_{n}" for n in range(8)]
 
 def identities(
     purchases: DataFrame,
+    customers: DataFrame,
     merchants: DataFrame,
     aliases: DataFrame,
     brands: DataFrame,
@@ -36,27 +40,34 @@ def identities(
     *,
     dates: dict[date, Progress],
     settings: IdentitySettings,
+    marketing: MarketingSettings | None,
 ) -> DataFrame:
     """An ordinary night only places the ids that are new. A review also regroups the others.
 
-    The driver holds one row for each merchant id.
+    Without `marketing`, no purchase is marketable. The driver holds one row for each merchant id.
     """
     spark = purchases.sparkSession
+    sensitive = is_sensitive(marketing) if marketing else F.lit(True)
+    shops = merchants.select("merchant_id", "name", "brand", sensitive.alias("sensitive"))
     stored, source, named, listed = together(
         *(
             partial(to_pandas, rows, dates_as_objects=True)
-            for rows in (earlier, merchants.select("merchant_id", "name", "brand"), aliases, brands)
+            for rows in (earlier, shops, aliases, brands)
         )
     )
     starts = _starts(sorted(dates), set(stored["as_of"]))
     reviews = {day for day in dates if _is_review(day, starts[day], dates[day])}
     days = {day: _days_to_read(day, starts[day], dates[day], day in reviews) for day in dates}
-    trade, periods = _trade_by_period(purchases, days, with_customers=bool(reviews))
+    if marketing:
+        purchases = with_consent(purchases, customers, marketing)
+    flags = {
+        "sensitive": sensitive,
+        "private": sensitive | ~F.col("consents") if marketing else sensitive,
+    }
+    trade, periods = _trade_by_period(purchases.withColumns(flags), days, bool(reviews))
+    codes = [int(code) for code in marketing.sensitive["mcc"]] if marketing else []
 
-    snapshots = dict(iter(stored.groupby("as_of")))
-    for day in sorted(dates):
-        before = snapshots.get(starts[day], stored[:0]).drop(columns="as_of")
-        seen = _seen(trade[trade["period"].isin(periods[day])], source, before)
+    def place(seen: pd.DataFrame, before: pd.DataFrame, day: date) -> pd.DataFrame:
         found = identify(
             seen if day in reviews else seen.drop(columns=_MINHASHES, errors="ignore"),
             before.reset_index(drop=True),
@@ -70,10 +81,37 @@ def identities(
         )
         is_idle = pd.to_datetime(found["last_purchase"]) <= str(month_end(day, REMEMBERED_MONTHS))
         is_kept = ~is_idle | found["merchant_id"].isin(source["merchant_id"])
-        is_kept |= found["merchant_id"].isin(found["outlet_id"][is_kept])
-        snapshots[day] = found[is_kept].assign(as_of=day)
+        return found[is_kept | found["merchant_id"].isin(found["outlet_id"][is_kept])]
+
+    snapshots = dict(iter(stored.groupby("as_of")))
+    for day in sorted(dates):
+        before = snapshots.get(starts[day], stored[:0]).drop(columns="as_of")
+        read, learnt = trade[trade["period"].isin(periods[day])], before[before["marketable"]]
+        barred = _sensitive_ids(read, source, before, codes)
+        if day not in reviews:  # one night's rows say too little of what is usual
+            barred.difference_update(learnt["merchant_id"])
+        learnt = _without(learnt, barred)
+        seen = _seen(_without(read[~read["private"]], barred), _without(source, barred), learnt)
+        found = everyone = place(seen, learnt, day)
+
+        others, listed_only, rest = (
+            _without(rows, found["merchant_id"]) for rows in (read, source, before)
+        )
+        if len(others) or len(listed_only) or len(rest):
+            seen = pd.concat(
+                [
+                    seen[seen["merchant_id"].isin(found["merchant_id"])],
+                    _seen(others, listed_only, rest),
+                ]
+            )
+            everyone = place(seen, pd.concat([found, rest]), day)
+        snapshots[day] = with_private(found, everyone, before).assign(as_of=day)
     rows = pd.concat([snapshots[day] for day in dates], ignore_index=True)
     return local_frame(spark, rows, tables.MERCHANT_IDENTITIES.ddl())
+
+
+def _without(rows: pd.DataFrame, ids: Collection[str]) -> pd.DataFrame:
+    return rows[~rows["merchant_id"].isin(ids)]
 
 
 def _starts(dates: list[date], stored: set[date]) -> dict[date, date]:
@@ -103,7 +141,7 @@ def _days_to_read(day: date, start: date, progress: Progress, review: bool) -> s
 def _trade_by_period(
     purchases: DataFrame, days: dict[date, set[date]], with_customers: bool
 ) -> tuple[pd.DataFrame, dict[date, list[int]]]:
-    """Each id's trade in each period, and the periods of each date, from one pass.
+    """Each id's trade in each period, private and not; and the periods of each date.
 
     A period is the days that the same dates read.
     """
@@ -122,7 +160,9 @@ def _trade_by_period(
     )
     logarithm = F.rint(F.log(F.col("amount").cast("double")) * 1e6).cast("long")  # sums exactly
     customer = F.xxhash64("customer_id")
-    spellings = rows.groupBy("merchant_id", "period", "merchant_name", "mcc").agg(
+    spellings = rows.groupBy(
+        "merchant_id", "period", "merchant_name", "mcc", "sensitive", "private"
+    ).agg(
         F.count_if(is_sale).alias("purchases"),
         F.sum(F.when(is_sale, logarithm)).alias("logarithms"),
         F.min("date").alias("first_purchase"),
@@ -133,7 +173,9 @@ def _trade_by_period(
     def commonest(column: str) -> F.Column:
         return F.max(F.when(F.col(column).isNotNull(), F.struct("purchases", column)))[column]
 
-    trade = spellings.groupBy("merchant_id", "period").agg(
+    is_coded = F.col("mcc").isNotNull() | F.col("sensitive")
+    trade = spellings.groupBy("merchant_id", "period", "private").agg(
+        F.max(F.when(is_coded, F.struct("purchases", "sensitive"))).alias("usual"),
         commonest("merchant_name").alias("name"),
         F.max("purchases").alias("under_one_name"),
         F.min("merchant_name").alias("first_name"),
@@ -143,7 +185,24 @@ def _trade_by_period(
         *(F.min(name).alias(name) for name in ("first_purchase", *hashes)),
         F.max("last_purchase").alias("last_purchase"),
     )
-    return to_pandas(trade), periods
+    usual = {"under_one_code": F.col("usual.purchases"), "sensitive": F.col("usual.sensitive")}
+    return to_pandas(trade.withColumns(usual).drop("usual")), periods
+
+
+def _sensitive_ids(
+    trade: pd.DataFrame, source: pd.DataFrame, before: pd.DataFrame, codes: list[int]
+) -> set[str]:
+    """Those whose known or usual code is sensitive, now or when they were last seen."""
+    coded = trade.dropna(subset="sensitive").astype({"sensitive": bool})
+    counts = coded["under_one_code"].where(coded["sensitive"], -coded["under_one_code"])
+    balance = counts.groupby(coded["merchant_id"]).sum()
+    balance = balance[coded["merchant_id"][coded["sensitive"]].unique()]
+    was = before[~before["marketable"] & before["mcc"].isin(codes)]
+    return {
+        *balance.index[balance >= 0],
+        *source["merchant_id"][source["sensitive"]],
+        *was["merchant_id"],
+    }
 
 
 def _shared_words(first: str, last: str, commonest: str) -> str:
@@ -162,7 +221,7 @@ def _seen(trade: pd.DataFrame, source: pd.DataFrame, before: pd.DataFrame) -> pd
     hashes = dict.fromkeys(trade.columns.intersection(_MINHASHES), "min")
     seen = (
         trade.astype(dict.fromkeys([*hashes, "mcc"], "Int64"))
-        .sort_values(["purchases", "period"], ascending=False)
+        .sort_values(["purchases", "period", "private"], ascending=False)
         .groupby("merchant_id")
         .agg(
             {"name": "first", "mcc": "first", "purchases": "sum", "logarithms": "sum"}
