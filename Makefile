@@ -70,7 +70,7 @@ $(BIN)/uv:
 LOCK := $(BIN)/uv pip compile --quiet --universal --python-version 3.15 --upgrade --no-header --no-annotate
 lock: | $(BIN)/uv
 	$(LOCK) pyproject.toml -o requirements/base.txt
-	$(LOCK) pyproject.toml --extra neural requirements/test.in -c requirements/base.txt -o requirements/test.txt
+	$(LOCK) pyproject.toml --extra mlflow --extra neural requirements/test.in -c requirements/base.txt -o requirements/test.txt
 	$(LOCK) pyproject.toml --extra neural requirements/bench.in -c requirements/test.txt -o requirements/bench.txt
 	$(LOCK) requirements/airflow.in -o requirements/airflow.txt
 

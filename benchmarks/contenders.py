@@ -19,11 +19,11 @@ from spendgraph.campaigns.audiences import Targeting
 from spendgraph.campaigns.matching import Matcher
 from spendgraph.campaigns.salience import customer_blocks, reported, scored, with_merchants
 from spendgraph.customers.consent import marketable, marketable_outlets
-from spendgraph.customers.profiles import newest_model
 from spendgraph.frames import Blocks, local_frame, to_pandas
 from spendgraph.merchants.graph import count_edges
 from spendgraph.merchants.outlets import at_outlets
 from spendgraph.merchants.visits import customer_hash
+from spendgraph.models import Served
 from spendgraph.runtime.runner import Runner
 from spendgraph.runtime.warehouse import open_warehouse
 from spendgraph.settings import load
@@ -86,8 +86,9 @@ class Bank:
             return usual.likelihood(
                 self.sales(as_of), as_of, as_of - 30 * DAY, self.settings.likelihood
             )
-        model = self.call("likelihood_model", as_of)[0].withColumn("as_of", F.lit(as_of))
-        return self.call("profiles", as_of, models=model)[0]
+        trained = self.call("likelihood_model", as_of)[0]
+        served = Served("new", as_of, trained.method, trained.model, trained.reference)
+        return self.call("profiles", as_of, served=served)[0]
 
     def salience(self, name):
         """Both start from the campaigns' own salience, and neither applies quotas.
@@ -95,7 +96,7 @@ class Bank:
         The rival knows no nearest outlet, so campaigns for a brand are left out.
         """
         inputs, offers = self.inputs("salience"), self.settings.offers
-        model, _ = newest_model(inputs["models"])
+        model = self.runner.store.load(pipeline.LIKELIHOOD, f"likelihood-{LAST_DAY}").model
         sources = (inputs[name] for name in ("purchases", "customers", "merchants", "identities"))
         sales = marketable(*sources, self.settings.marketing)
         live = self.tonight(tables.CAMPAIGN_SALIENCE).where("status IN ('active', 'capped')")

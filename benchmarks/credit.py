@@ -51,7 +51,7 @@ def measure_split(features: pd.DataFrame, defaulted: pd.Series, split: int, seed
     folds = StratifiedKFold(SPLITS, shuffle=True, random_state=seed).split(features, defaulted)
     train, test = list(folds)[split]
     known, outcomes, unseen = features.iloc[train], defaulted.iloc[train], features.iloc[test]
-    scorecard = fit_scorecard(*as_decisions(known, outcomes), seed)
+    scorecard, _ = fit_scorecard(*as_decisions(known, outcomes), seed)
     ensemble = FuzzyIntegralEnsemble(random_state=seed).fit(known, outcomes)
     scores = {
         "ensemble": ensemble.predict_proba(unseen)[:, 1],

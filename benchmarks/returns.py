@@ -8,7 +8,6 @@ import sys
 import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from unittest.mock import patch
 
 import numpy as np
 
@@ -16,6 +15,8 @@ from spendgraph import pipeline, tables
 from spendgraph.cadence import DAY, Cadence
 from spendgraph.campaigns import uplift
 from spendgraph.commands import night
+from spendgraph.metrics import metric_rows
+from spendgraph.models import Trained
 from spendgraph.runtime.warehouse import open_warehouse
 from spendgraph.settings import load
 from spendgraph.simulate.bank import LAST_DAY, SIZES, write_bank
@@ -41,11 +42,17 @@ def main(size="paper"):
         jobs = [job for job in pipeline.jobs(settings) if job.cadence is Cadence.NIGHTLY]
         night.run(warehouse, jobs, NIGHT - DAY, [])
         waiting.rename(files / f"{NIGHT}.parquet")
-        with patch("spendgraph.campaigns.salience.newest_uplift", return_value=model):
-            started = time.perf_counter()
-            night.run(warehouse, jobs, NIGHT, [])
-            whole = time.perf_counter() - started
-        night.backfill(warehouse, jobs[:-1], NIGHT, NIGHT, ["salience"])
+        (trainer,) = (job for job in pipeline.jobs(settings) if job.trains is pipeline.UPLIFT)
+        with night.writing(warehouse, jobs) as runner:
+            runner.store.add(trainer, Trained("uplift", model), metric_rows(), NIGHT, NIGHT)
+        started = time.perf_counter()
+        night.run(warehouse, jobs, NIGHT, [])
+        whole = time.perf_counter() - started
+        offers = settings.offers.model_copy(update={"uplift_weight": 0})
+        without = pipeline.jobs(settings.model_copy(update={"offers": offers}))
+        night.run(
+            warehouse, [j for j in without if j.cadence is Cadence.NIGHTLY], NIGHT, ["salience"]
+        )
         runs = (
             warehouse.read(tables.RUNS).where(f"as_of = '{NIGHT}'").orderBy("started_at").collect()
         )

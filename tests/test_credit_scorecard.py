@@ -6,16 +6,19 @@ import pandas as pd
 import pytest
 from pydantic import ValidationError
 from scipy.special import expit
+from sklearn.ensemble import HistGradientBoostingClassifier
 
+from spendgraph.credit.candidates import as_forest
 from spendgraph.credit.correct_rates import correct_rates
 from spendgraph.credit.evaluation import compare
 from spendgraph.credit.history import arrange
 from spendgraph.credit.reasons import fit_points
-from spendgraph.credit.scorecard import fit_scorecard
+from spendgraph.credit.scorecard import Scorecard, fit_scorecard
 from spendgraph.credit.settings import CreditSettings
 from spendgraph.credit.spread import in_turn
 from spendgraph.credit.validation import later_decisions, validate
 from spendgraph.errors import NotEnoughData
+from spendgraph.kernels import archive
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -49,12 +52,22 @@ def loans(rows, seed=0, intercept=-2.2):
 
 
 @pytest.fixture(scope="module")
-def scorecard():
+def trained():
     return fit_scorecard(*loans(700)[0], QUICK, 0)
 
 
-def test_the_best_on_later_decisions_serves(scorecard):
-    aucs = scorecard.metrics.query("metric == 'auc'").set_index("candidate")
+@pytest.fixture
+def scorecard(trained):
+    return trained[0]
+
+
+@pytest.fixture
+def metrics(trained):
+    return trained[1]
+
+
+def test_the_best_on_later_decisions_serves(metrics, scorecard):
+    aucs = metrics.query("metric == 'auc'").set_index("candidate")
     assert list(aucs.index) == ["ensemble", "logistic", "boosting", "baseline"]
     assert list(aucs) == ["metric", "segment", "value", "baseline", "sample_size"]
     assert scorecard.name == aucs.value.idxmax()
@@ -66,7 +79,7 @@ def test_the_best_on_later_decisions_serves(scorecard):
 @pytest.mark.parametrize("model", ["ensemble", "logistic", "boosting"])
 def test_a_fixed_model_is_calibrated_to_the_true_rate_after_sampling(model):
     settings = CreditSettings(model=model, members=3, max_training_rows=1000)
-    fitted = fit_scorecard(*loans(8000, intercept=-4)[0], settings, 0)
+    fitted, _ = fit_scorecard(*loans(8000, intercept=-4)[0], settings, 0)
     (features, *_), truth = loans(5000, seed=1, intercept=-4)
     probabilities = fitted.score(features).default_probability
     assert fitted.name == model
@@ -107,16 +120,16 @@ def test_scoring_tolerates_new_values_absent_columns_and_no_rows(scorecard):
     assert list(scorecard.score(odd[:0])) == ["default_probability", "grade", "reasons"]
 
 
-def test_row_order_column_order_and_spread_change_nothing(scorecard):
+def test_row_order_column_order_and_spread_change_nothing(metrics, scorecard):
     def pickled(function, items):
         return in_turn(*pickle.loads(pickle.dumps((function, items))))
 
     inputs, _ = loans(700)
     features, *rest = (part.sample(frac=1, random_state=1) for part in inputs)
-    again = pickle.loads(
+    again, figures = pickle.loads(
         pickle.dumps(fit_scorecard(features.iloc[:, ::-1], *rest, QUICK, 0, pickled))
     )
-    pd.testing.assert_frame_equal(again.metrics, scorecard.metrics, rtol=0, atol=1e-9)
+    pd.testing.assert_frame_equal(figures, metrics, rtol=0, atol=1e-9)
     pd.testing.assert_frame_equal(
         again.score(features, pickled).sort_index(), scorecard.score(inputs[0]), rtol=0, atol=1e-9
     )
@@ -125,7 +138,7 @@ def test_row_order_column_order_and_spread_change_nothing(scorecard):
 @pytest.mark.parametrize("columns", [["noise"], ["empty", "reference"], []])
 def test_the_base_rate_serves_when_nothing_beats_it(columns):
     (features, defaulted, *rest), _ = loans(400)
-    fitted = fit_scorecard(features[columns], defaulted, *rest, QUICK, 0)
+    fitted, _ = fit_scorecard(features[columns], defaulted, *rest, QUICK, 0)
     scores = fitted.score(features)
     assert fitted.name == "baseline"
     assert scores.default_probability.to_numpy() == pytest.approx(defaulted.mean())
@@ -133,7 +146,7 @@ def test_the_base_rate_serves_when_nothing_beats_it(columns):
 
 
 def test_the_base_rate_serves_on_fewer_than_200_rows():
-    assert fit_scorecard(*loans(190)[0], QUICK, 0).name == "baseline"
+    assert fit_scorecard(*loans(190)[0], QUICK, 0)[0].name == "baseline"
 
 
 def test_copies_of_a_merchant_cannot_pass_for_skill():
@@ -142,7 +155,7 @@ def test_copies_of_a_merchant_cannot_pass_for_skill():
     features = pd.DataFrame(rng.normal(size=(120, 5))[merchants])
     defaulted = pd.Series((rng.random(120) < 0.4)[merchants])
     decided = pd.Series(np.tile(pd.date_range("2022-01-01", periods=6), 120))
-    assert fit_scorecard(features, defaulted, decided, merchants, QUICK, 0).name == "baseline"
+    assert fit_scorecard(features, defaulted, decided, merchants, QUICK, 0)[0].name == "baseline"
 
 
 def test_later_outcomes_reach_no_validation_probability():
@@ -205,12 +218,12 @@ def test_grade_bounds_must_rise():
         CreditSettings(grade_bounds=(0.2, 0.1))
 
 
-def test_the_comparison_agrees_with_the_scorecard_and_sees_drift(scorecard):
+def test_the_comparison_agrees_with_the_scorecard_and_sees_drift(metrics, scorecard):
     inputs, _ = loans(700)
     features, _, decided, _ = inputs
     models, calibration, score_psi, indicator_psi = compare(*inputs, QUICK, 0).values()
     models = models.set_index("candidate")
-    served = scorecard.metrics.query("metric == 'auc'").set_index("candidate").value
+    served = metrics.query("metric == 'auc'").set_index("candidate").value
     assert models.index[models.serves].tolist() == [scorecard.name]
     assert models.auc[served.index].to_numpy() == pytest.approx(served.to_numpy())
     assert len(models) == 8
@@ -222,3 +235,22 @@ def test_the_comparison_agrees_with_the_scorecard_and_sees_drift(scorecard):
     _, _, score_psi, indicator_psi = compare(*inputs, QUICK, 0).values()
     assert indicator_psi.query("psi > 0.25").indicator.tolist() == ["cash"]
     assert score_psi.set_index("candidate").psi["logistic"] > 0.25
+
+
+@pytest.mark.parametrize("model", ["ensemble", "logistic", "boosting"])
+def test_a_stored_scorecard_gives_the_same_scores(model):
+    inputs, _ = loans(700)
+    fitted, _ = fit_scorecard(*inputs, CreditSettings(members=2, factors=3, model=model), 0)
+    stored = archive.load(archive.dump(fitted), Scorecard)
+    assert stored.name == model
+    pd.testing.assert_frame_equal(stored.score(inputs[0]), fitted.score(inputs[0]), rtol=0)
+
+
+def test_stored_boosted_trees_give_scikit_learns_log_odds():
+    rng = np.random.default_rng(0)
+    values = np.where(rng.random((2000, 3)) < 0.2, np.nan, rng.normal(size=(2000, 3)))
+    values = values.astype(np.float32)
+    defaulted = np.isnan(values[:, 0]) ^ (values[:, 1] + rng.normal(size=2000) > 0)
+    model = HistGradientBoostingClassifier(max_iter=20).fit(values[:1000], defaulted[:1000])
+    twice = np.hstack([np.nan_to_num(values, nan=gap) for gap in (-np.inf, np.inf)])
+    assert as_forest(model).predict(twice)[:, 0] == pytest.approx(model.decision_function(values))

@@ -17,7 +17,7 @@ from spendgraph.simulate.bank import LAST_DAY
 
 MARKETING = [
     *("likelihood_models", "purchase_likelihood", "customer_segments", "recommendations"),
-    *("campaign_salience", "customer_salience", "offers", "campaign_draws", "uplift_models"),
+    *("campaign_salience", "customer_salience", "offers", "campaign_draws"),
 ]
 
 
@@ -35,6 +35,7 @@ def test_every_declared_table_is_published(night):
     assert tables.ALL.keys() - night.keys() == {
         *("published", "revisions", "runs", "redelivered", "last_versions"),
         *("adjustments", "withheld_recommendations", "merchant_aliases", "brands"),
+        *("model_decisions", "shadow_scores"),
     }
 
 

@@ -12,6 +12,7 @@ from pandas.testing import assert_frame_equal
 
 from public_data import public_data
 from spendgraph.errors import NotEnoughData, UserError
+from spendgraph.kernels import archive
 from spendgraph.kernels.geo import distance_km
 from spendgraph.recommend import evaluation, neural, selection
 from spendgraph.recommend.history import Catalogue
@@ -107,9 +108,9 @@ def test_reasons_are_known_merchants_and_newcomers_get_popularity(served):
     assert set(personal.customer_id) == set(counts.index[counts >= 2])
 
 
-def test_blocks_and_pickling_change_nothing(served):
+def test_blocks_and_storing_change_nothing(served):
     recommender, _, lists = served
-    copy = pickle.loads(pickle.dumps(recommender))
+    copy = archive.load(archive.dump(recommender), type(recommender))
     blocks = [CUSTOMERS[:1], CUSTOMERS[1:500:2], CUSTOMERS[2:500:2], CUSTOMERS[500:]]
     parts = [
         copy.recommend(PURCHASES[PURCHASES.customer_id.isin(block.customer_id)], block)
@@ -200,7 +201,7 @@ def test_too_little_history_is_not_an_error(model, rows, shops):
     purchases, settings = PURCHASES[:rows], RecommendSettings(model=model)
     recommender, metrics = choose(purchases, MERCHANTS[:shops], CUSTOMERS, AS_OF, settings, 0)
     assert recommender.name == "popularity"
-    assert list(metrics) == selection.METRIC_COLUMNS
+    assert list(metrics) == selection.METRICS
     lists = recommender.recommend(purchases, CUSTOMERS)
     assert set(lists.merchant_id) <= set(purchases.merchant_id)
 

@@ -14,7 +14,8 @@ import pytest
 from spendgraph import tables as t
 from spendgraph.report import network
 from spendgraph.report.page import render
-from spendgraph.runtime.ledger import Build, Failure, Ledger
+from spendgraph.runtime.ledger import Build, Failure, Ledger, StoredModel
+from spendgraph.settings import ModelSettings
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -30,7 +31,9 @@ class Night:
 
     def __init__(self, frames, ledger):
         self.frames, self.ledger, self.asked = frames, ledger, {}
-        self.settings = SimpleNamespace(offers=SimpleNamespace(uplift_weight=1))
+        self.settings = SimpleNamespace(
+            offers=SimpleNamespace(uplift_weight=1), models=ModelSettings()
+        )
         self.contents = pd.DataFrame({"table_as_of": NIGHT}, index=list(frames))
 
     def read(self, table, columns=None, **among):
@@ -111,6 +114,7 @@ def small_bank(word="plain"):
         (MONTH_END, "performance", "forest", "auc", "all", 0.693, 0.51, 374),
         (MONTH_END, "performance", "forest", "calibration", "0.2-0.3", 0.2, 0.25, 85),
         (MONTH_END, "performance", "forest", "importance", word, 0.4, None, 900),
+        (MONTH_END, "performance", "performance", "auc", "served", 0.58, None, 350),
         (SUNDAY, "recommender", "graph", "ndcg@10", "all", 0.147, 0.106, 1110),
         (MONTH_END, "uplift", "uplift", "qini", "all", 4.25, 1.5, 2400),
     )
@@ -129,16 +133,34 @@ def small_bank(word="plain"):
         (date(2026, 6, 8), "salience", "succeeded", LATE, 1.0, 0, "another night"),
     )
     served = {
-        "merchant_performance": (MONTH_END, "forest"),
-        "merchant_credit": (MONTH_END, "ensemble"),
-        "recommendations": (SUNDAY, "graph"),
-        "uplift_model": (MONTH_END, "uplift"),
+        "performance": (MONTH_END, "forest"),
+        "credit": (MONTH_END, "ensemble"),
+        "recommender": (SUNDAY, "graph"),
+        "uplift": (MONTH_END, "uplift"),
     }
+    trainings = frames[t.MODEL_METRICS.name].query("segment != 'served'").drop(columns="as_of")
+    add(
+        t.MODELS,
+        "model_id method metrics",
+        *(
+            (kind, method, trainings[trainings["model"] == kind].to_json(orient="records"))
+            for kind, (_, method) in served.items()
+        ),
+    )
+    add(
+        t.MODEL_DRIFT,
+        "as_of model model_id feature psi status",
+        (MONTH_END, "performance", "performance", word, 0.41, "drifted"),
+        (MONTH_END, "credit", "credit", "debt", 0.02, "stable"),
+    )
+    credit = frames[t.MERCHANT_CREDIT.name]
+    frames[t.MERCHANT_CREDIT.name] = pd.concat([credit, credit.assign(as_of=MONTH_END, grade="B")])
     ledger = Ledger(
-        builds={
-            job: {day: Build(tick=1, settings="", models=[model])}
-            for job, (day, model) in served.items()
+        models={
+            kind: StoredModel(kind=kind, as_of=day, method=method, digest="")
+            for kind, (day, method) in served.items()
         },
+        served={kind: {day: kind} for kind, (day, _) in served.items()},
         failures={"statements": Failure(as_of=NIGHT, at=LATE, message=word)},
         stale=[date(2026, 6, 1), date(2026, 6, 2)],
     )
@@ -172,6 +194,10 @@ def page():
         "Qini area 1.500 4.250 2,400",
         "Growth outlook forest serves As of 2026-05-31",
         "AUC 0.510 0.693 374",
+        "drifted plain (PSI 0.41). decayed As served, performance had AUC 0.580 on 350 outcomes,"
+        " against 0.693 in validation.",
+        "no drift Its inputs",
+        "1 worse, 0 better and 1 the same. From, to B G B 1 1 G",
         "NDCG@10 0.106 0.147 1,110",
         "Predicted 25.0%, observed 20.0%, in 85 rows",
         "Most important features plain 40.0%",
@@ -220,7 +246,7 @@ def test_an_empty_night():
     assert text.count("Not trained.") == 6
 
 
-@pytest.mark.parametrize("name", small_bank().frames)
+@pytest.mark.parametrize("name", sorted(small_bank().frames.keys() - {"models"}))
 @pytest.mark.parametrize("left", ["absent", None, np.nan])
 def test_any_table_may_be_absent_or_null(name, left):
     bank = small_bank()
@@ -237,7 +263,7 @@ def test_a_baseline_puts_no_merchant_on_a_list():
     bank = small_bank()
     for name in ("merchant_performance", "merchant_credit"):
         bank.frames[name]["model"] = "baseline"
-        bank.ledger.builds[name][MONTH_END].models = ["baseline"]
+        bank.ledger.models[name.removeprefix("merchant_")].method = "baseline"
     text = words(render(bank))
     assert text.count("it singles out no merchant") == text.count("the baseline serves") == 2
     assert "AUC 0.510 0.693" in text
@@ -246,7 +272,7 @@ def test_a_baseline_puts_no_merchant_on_a_list():
 @pytest.mark.parametrize(("stored", "weight"), [("baseline", 1), ("uplift", 0)])
 def test_uplift_that_lost_or_is_off_is_said_not_to_serve(stored, weight):
     bank = small_bank()
-    bank.ledger.builds["uplift_model"][MONTH_END].models = [stored]
+    bank.ledger.models["uplift"].method = stored
     bank.settings.offers.uplift_weight = weight
     text = words(render(bank))
     assert "Uplift the baseline serves" in text
@@ -266,7 +292,11 @@ def test_a_night_of_the_last_release():
     bank = small_bank()
     old = ["as_of", "campaign_id", "treated", "held_out", "lift", "lift_low", "lift_high"]
     bank.frames["campaign_lift"] = bank.frames["campaign_lift"][[*old, "verdict"]].head(1)
+    bank.ledger.served = {}
+    build = Build(tick=1, settings="", models=["forest"])
+    bank.ledger.builds["merchant_performance"] = {MONTH_END: build}
     text = words(render(bank))
+    assert "Growth outlook forest serves" in text and "AUC 0.510 0.693 374" in text
     assert "+80% 900 shown, 100 held out Not measured" in text
     assert "programme" not in text
 

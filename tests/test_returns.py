@@ -126,7 +126,7 @@ def test_what_cannot_be_measured_says_why_and_the_rest_is_pooled(bank):
 
 
 def test_uplift_serves_only_once_it_is_proven_and_favours_those_who_move(bank):
-    assert list(bank.read("uplift_models")["model"]) == ["baseline", "uplift"]
+    assert list(bank.read("models").query("model == 'uplift'")["method"]) == ["baseline", "uplift"]
     assert bank.first["offers"]["uplift"].isna().all()
     scores = bank.night()["customer_salience"].set_index("customer_id")
     uplift = scores["uplift"].groupby(KINDS).mean()

@@ -70,5 +70,10 @@ def test_refusers_and_sensitive_purchases_influence_no_marketing(served, tmp_pat
         return pd.concat([rows[~private], rows[private].iloc[::2].assign(amount=Decimal("777.00"))])
 
     rewrite_transactions(other, with_private_rows_changed)
-    other(f"run offers recommendations --date {LAST_DAY}")
-    assert_same(other.results(), night, MARKETING)
+    other(f"run --date {LAST_DAY}")  # the same command, since ids hold from the first date built
+    assert_same(other.night(), night, MARKETING)
+    learnt = (
+        {"": n["merchant_identities"].query("marketable").reset_index(drop=True)}
+        for n in (other.night(), night)
+    )
+    assert_same(*learnt)

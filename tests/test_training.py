@@ -6,6 +6,7 @@ from pyspark.ml.regression import RandomForestRegressor
 
 from public_data import public_data
 from spendgraph import metrics, tables, training
+from spendgraph.kernels import archive
 from spendgraph.merchants.labels import labelled
 from spendgraph.runtime.checks import BrokenRule, check
 
@@ -22,7 +23,7 @@ def test_the_stored_forest_predicts_what_spark_does(spark, classes):
     scored = model.transform(rows).orderBy("row").collect()
     expected = [list(row.probability) if classes else [row.prediction] for row in scored]
     forest = training.as_arrays(spark, model, list(features), classes)
-    stored = type(forest).model_validate_json(forest.model_dump_json())
+    stored = archive.load(archive.dump(forest), type(forest))
     np.testing.assert_allclose(stored.predict(features.to_numpy()), expected, atol=1e-12)
 
 

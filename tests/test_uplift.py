@@ -1,6 +1,5 @@
 """The uplift model, against planted effects, sums worked by hand and real experiments."""
 
-import json
 import subprocess
 import sys
 
@@ -11,6 +10,7 @@ from benchmarks.uplift import cross_validated, gate_on_split, load
 from public_data import public_data
 from spendgraph.campaigns.uplift import UpliftModel, fit, gate, qini
 from spendgraph.errors import NotEnoughData
+from spendgraph.kernels import archive
 
 
 def trial(rows, effect, *, propensity=0.5, seed=0):
@@ -49,14 +49,14 @@ def test_the_factor_is_the_quantile_among_training_rows(fitted):
 
 def test_a_stored_model_scores_alike_in_any_batch(fitted):
     model, x = fitted
-    stored = UpliftModel.from_json(json.dumps(json.loads(model.to_json())))
+    stored = archive.load(archive.dump(model), UpliftModel)
     assert np.array_equal(stored.factor(np.vstack([x, x]))[len(x) :], model.factor(x))
 
 
 def test_a_fit_repeats_and_ignores_units():
     x, treated, bought = trial(2_000, middling)
     model = fit(x, treated, bought)
-    assert fit(x, 1 * treated, 1.0 * bought).to_json() == model.to_json()
+    assert archive.dump(fit(x, 1 * treated, 1.0 * bought)) == archive.dump(model)
     stretched = np.exp(40 * x)
     in_cents = fit(stretched, treated, 128 * bought).predict(stretched)
     assert in_cents == pytest.approx(128 * model.predict(x))

@@ -78,6 +78,12 @@ def parser() -> argparse.ArgumentParser:
     sub.add_argument("--every-version", action="store_true", help="even if it has had many days")
     command("status", "look", "Show what is published, what failed, and how old the models are.")
 
+    sub = command("models", "models", "List the stored models; or approve, pin or unpin one.")
+    sub.add_argument("action", nargs="?", choices=("approve", "pin", "unpin"))
+    sub.add_argument("model_id", nargs="?", metavar="ID")
+    sub.add_argument("--by", metavar="NAME", help="who decided (default: your login)")
+    sub.add_argument("--all", dest="every", action="store_true", help="list the old ones too")
+
     sub = command(
         "brands", "look", "Show a brand's descriptors and near misses, or the top brands."
     )

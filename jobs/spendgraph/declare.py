@@ -1,7 +1,7 @@
 """The vocabulary of the two declarations, tables.py and pipeline.py."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import date
 from functools import partial
 from inspect import signature
@@ -44,6 +44,8 @@ class Table:
     """Columns of the key that some rows lack."""
     money: bool = False
     """An erased customer's rows stay, under a token."""
+    shared: bool = False
+    """Several jobs write it, each the rows of one `model`."""
 
     @property
     def fields(self) -> dict[str, Column]:
@@ -81,9 +83,11 @@ class Table:
         ages = list(months)
         return Read(self, lambda as_of: [(month_end(as_of, age),) * 2 for age in ages])
 
-    def newest(self) -> Read:
-        """The newest snapshot up to the job's date: how scoring finds its model."""
-        return Read(self, self.to_date().spans, newest=True)
+    def as_served(
+        self, day: Callable[[date], date], last: Callable[[date], date] | None = None
+    ) -> Read:
+        """Past scores of that day, or up to `last`, where they were made. None is built for it."""
+        return Read(self, lambda as_of: [(day(as_of), (last or day)(as_of))], served=True)
 
     def as_it_was(self, *, before: bool = False) -> Read:
         """For the job that writes it: its newest snapshot, which it continues but doesn't need.
@@ -91,7 +95,7 @@ class Table:
         That is of the job's own date, when it is rebuilt, unless it must be from `before`.
         """
         spans = (self.earlier() if before else self.to_date()).spans
-        return Read(self, spans, newest=True, own=True)
+        return Read(self, spans, own=True)
 
 
 @dataclass(frozen=True)
@@ -100,8 +104,20 @@ class Read:
 
     table: Table
     spans: Callable[[date], list[Span]]
-    newest: bool = False
     own: bool = False
+    served: bool = False
+
+
+@dataclass(frozen=True)
+class Model:
+    """A kind of model. One job trains it, the warehouse stores it, and other jobs apply it."""
+
+    name: str
+    type: Any
+    """Of what is stored."""
+    scores: Table
+    score: str
+    """The column of `scores` that it gives."""
 
 
 class Progress(NamedTuple):
@@ -127,6 +143,7 @@ class Job:
     dates in one pass: each row of its dated inputs carries the `as_of` that may see it. One that
     takes `dates` gets its inputs as they are stored, and the Progress of each date.
     Each frame is read twice, to check it and to write it, so the function caches what is costly.
+    A few rows may come as a pandas frame, if their table has no rules.
     """
 
     name: str
@@ -138,8 +155,14 @@ class Job:
     """Sources without which the job is skipped."""
     history_months: int = 0
     """The history that a past snapshot must have behind it."""
-    model: str | None = None
-    """The model that the job trains. If training fails, the night goes on with the last one."""
+    trains: Model | None = None
+    """Its first result is then a Trained, or None. If it fails, the last model goes on serving."""
+    uses: dict[str, Model] = field(default_factory=dict)
+    """By keyword, it gets each of these as it is Served that night; None if there is none."""
+    shadow: bool = False
+    """It gets the first of them as it awaits approval instead."""
+    about: Model | None = None
+    """Whose rows it writes in shared tables, if it neither trains nor uses a model."""
     optional: bool = False
     """No offer depends on it. If it fails, the night goes on, as for training."""
 
@@ -156,7 +179,18 @@ class Job:
 
     @property
     def may_fail(self) -> bool:
-        return self.optional or bool(self.model)
+        return self.optional or bool(self.trains)
+
+    @property
+    def model(self) -> Model | None:
+        return self.trains or self.about or next(iter(self.uses.values()), None)
+
+    def own_rows(self, table: Table) -> str:
+        """A SQL condition for those of a shared table that this job writes."""
+        if not (self.model and table.shared):
+            return "true"
+        served = f" AND segment {'<>' if self.trains else '='} 'served'" * ("segment" in table.key)
+        return f"model = '{self.model.name}'{served}"
 
     @property
     def final(self) -> bool:

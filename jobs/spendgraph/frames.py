@@ -92,6 +92,12 @@ def to_pandas(frame: DataFrame, dates_as_objects: bool = False, **options: Any) 
     return frame.toArrow().to_pandas(date_as_object=dates_as_objects, **options)
 
 
+def total(rows: DataFrame, column: str) -> np.ndarray | None:
+    """The sum of the arrays that a few of these rows have in that column."""
+    arrays = rows.select(column).dropna().collect()
+    return np.sum(arrays, axis=0)[0] if arrays else None
+
+
 def cents() -> Column:
     """The amount as a whole number. Spark's decimal arithmetic is several times slower."""
     return F.rint(F.col("amount").cast("double") * 100).cast("long").alias("cents")

@@ -1,6 +1,9 @@
 """Measures, and rows of model_metrics, that the models share."""
 
+from collections.abc import Callable, Iterable
+
 import numpy as np
+import pandas as pd
 from scipy.stats import rankdata
 
 from spendgraph.kernels.forest import Forest
@@ -8,10 +11,29 @@ from spendgraph.kernels.forest import Forest
 MIN_JUDGED_ROWS = 200
 """A model serves only if it beats its baseline on this many later rows."""
 
-METRICS = (
-    "candidate string, metric string, segment string,"
-    " value double, baseline double, sample_size long"
-)
+METRICS = ["candidate", "metric", "segment", "value", "baseline", "sample_size"]
+
+
+def metric_rows(rows: Iterable[tuple] = ()) -> pd.DataFrame:
+    return pd.DataFrame(list(rows), columns=METRICS).astype({"value": float, "baseline": float})
+
+
+def as_served(
+    rows: pd.DataFrame, outcome: str, score: str | list[str], **measures: Callable[..., float]
+) -> pd.DataFrame:
+    """Rows of metrics for each model_id, from columns of its scores and of their outcomes."""
+    return metric_rows(
+        (
+            model_id,
+            name,
+            "served",
+            measure(own[outcome].to_numpy(), own[score].to_numpy()),
+            None,
+            len(own),
+        )
+        for model_id, own in rows.groupby("model_id")
+        for name, measure in measures.items()
+    )
 
 
 def auc(happened: np.ndarray, chance: np.ndarray) -> float:

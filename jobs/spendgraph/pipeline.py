@@ -6,23 +6,42 @@ They are listed in running order, but the books (rewards, then statements) follo
 from functools import partial
 
 from spendgraph import tables as t
-from spendgraph.cadence import Cadence
+from spendgraph.cadence import DAY, LONG_AGO, Cadence, month_end
 from spendgraph.campaigns import lift, offers, salience, uplift_training
+from spendgraph.campaigns.uplift import UpliftModel
 from spendgraph.credit import decisions
+from spendgraph.credit.scorecard import Scorecard
 from spendgraph.customers import likelihood, profiles
-from spendgraph.declare import Job
-from spendgraph.kernels.habits import HISTORY_DAYS
+from spendgraph.customers.model import LikelihoodModel
+from spendgraph.declare import Job, Model
+from spendgraph.kernels.habits import HISTORY_DAYS, MONTH_DAYS
 from spendgraph.kernels.pacing import Priors
 from spendgraph.merchants import features, identity, labels, performance, quarters, watchlist
 from spendgraph.merchants.activity import PERIOD_MONTHS
 from spendgraph.recommend import weekly
+from spendgraph.recommend.recommender import Recommender
 from spendgraph.rewards import entries, redemptions, statements
 from spendgraph.settings import Settings
+from spendgraph.shadow import shadow
 
 NIGHTLY, WEEKLY, MONTHLY = Cadence
 
+PERFORMANCE = Model("performance", performance.Outlook, t.MERCHANT_PERFORMANCE, "p_poor")
+WATCHLIST = Model("watchlist", watchlist.DeclineModel, t.MERCHANT_WATCHLIST, "p_decline")
+CREDIT = Model("credit", Scorecard, t.MERCHANT_CREDIT, "default_probability")
+LIKELIHOOD = Model("likelihood", LikelihoodModel, t.PURCHASE_LIKELIHOOD, "likelihood")
+UPLIFT = Model("uplift", UpliftModel, t.CUSTOMER_SALIENCE, "uplift")
+RECOMMENDER = Model("recommender", Recommender, t.RECOMMENDATIONS, "score")
+
 
 def jobs(s: Settings) -> list[Job]:
+    """The night's own work; then shadow scores, and the accuracy of what was served."""
+    scoring = _scoring(s)
+    trained = [job.trains for job in scoring if job.trains and job.trains.name in s.models.approval]
+    return [*scoring, *(shadow(model, scoring) for model in trained), *_judging(s)]
+
+
+def _scoring(s: Settings) -> list[Job]:
     identities = {"identities": t.MERCHANT_IDENTITIES.now()}
     known = {"customers": t.CUSTOMERS.now(), "merchants": t.MERCHANTS.now(), **identities}
     located = known | {"postal_codes": t.POSTAL_CODES.now()}
@@ -86,16 +105,28 @@ def jobs(s: Settings) -> list[Job]:
             optional=True,
         ),
         Job(
-            "merchant_performance",
-            partial(performance.outlook, settings=s.performance, seed=s.seed),
+            "performance_model",
+            partial(performance.train, settings=s.performance, seed=s.seed),
             reads={
                 "features": t.MERCHANT_FEATURES.months_ago(snapshot_ages),
                 "labels": t.MERCHANT_LABELS.months_ago(label_ages),
                 "edges": t.MERCHANT_EDGES.months_ago(snapshot_ages),
             },
-            writes=(t.MERCHANT_PERFORMANCE, t.MODEL_METRICS),
+            writes=(t.MODEL_METRICS,),
             cadence=MONTHLY,
-            model="performance",
+            trains=PERFORMANCE,
+        ),
+        Job(
+            "merchant_performance",
+            partial(performance.outlook, settings=s.performance, seed=s.seed),
+            reads={
+                "features": t.MERCHANT_FEATURES.months_ago([0, PERIOD_MONTHS, 2 * PERIOD_MONTHS]),
+                "edges": t.MERCHANT_EDGES.now(),
+            },
+            uses={"served": PERFORMANCE},
+            writes=(t.MERCHANT_PERFORMANCE, t.MODEL_DRIFT),
+            cadence=MONTHLY,
+            optional=True,
         ),
         Job(
             "merchant_quarters",
@@ -107,49 +138,80 @@ def jobs(s: Settings) -> list[Job]:
             optional=True,
         ),
         Job(
-            "merchant_watchlist",
-            partial(watchlist.watchlist, settings=s.watchlist, seed=s.seed),
+            "watchlist_model",
+            partial(watchlist.train, settings=s.watchlist, seed=s.seed),
             reads={
-                "quarters": t.MERCHANT_QUARTERS.months_ago(watchlist.QUARTER_AGES),
-                "features": t.MERCHANT_FEATURES.months_ago(watchlist.FEATURE_AGES),
+                "quarters": t.MERCHANT_QUARTERS.months_ago(
+                    watchlist.quarter_ages(watchlist.CUTOFF_AGES[-1])
+                ),
+                "features": t.MERCHANT_FEATURES.months_ago(
+                    watchlist.feature_ages(watchlist.CUTOFF_AGES)
+                ),
+                **identities,
+            },
+            writes=(t.MODEL_METRICS,),
+            cadence=MONTHLY,
+            trains=WATCHLIST,
+        ),
+        Job(
+            "merchant_watchlist",
+            partial(watchlist.watchlist, listed_share=s.watchlist.listed_share),
+            reads={
+                "quarters": t.MERCHANT_QUARTERS.months_ago(watchlist.quarter_ages(0)),
+                "features": t.MERCHANT_FEATURES.months_ago(watchlist.feature_ages([0])),
                 "last_list": t.MERCHANT_WATCHLIST.as_it_was(before=True),
                 **identities,
             },
-            writes=(t.MERCHANT_WATCHLIST, t.MODEL_METRICS),
+            uses={"served": WATCHLIST},
+            writes=(t.MERCHANT_WATCHLIST, t.MODEL_DRIFT),
             cadence=MONTHLY,
-            model="watchlist",
+            optional=True,
         ),
         Job(
-            "merchant_credit",
-            partial(decisions.credit, settings=s.credit, seed=s.seed),
+            "credit_model",
+            partial(decisions.train, settings=s.credit, seed=s.seed),
             reads={
                 "outcomes": t.CREDIT_OUTCOMES.to_date(),
                 "indicators": t.CREDIT_INDICATORS.to_date(),
                 "features": t.MERCHANT_FEATURES.months_ago(range(decisions.HISTORY_MONTHS + 1)),
                 **identities,
             },
-            writes=(t.MERCHANT_CREDIT, t.MODEL_METRICS),
+            writes=(t.MODEL_METRICS,),
             cadence=MONTHLY,
             needs=("credit_outcomes",),
-            model="credit",
+            trains=CREDIT,
+        ),
+        Job(
+            "merchant_credit",
+            partial(decisions.credit),
+            reads={
+                "indicators": t.CREDIT_INDICATORS.to_date(),
+                "features": t.MERCHANT_FEATURES.now(),
+                **identities,
+            },
+            uses={"served": CREDIT},
+            writes=(t.MERCHANT_CREDIT, t.MODEL_DRIFT),
+            cadence=MONTHLY,
+            needs=("credit_outcomes",),
+            optional=True,
         ),
         Job(
             "likelihood_model",
             partial(likelihood.train, marketing=s.marketing, settings=s.likelihood, seed=s.seed),
             reads={"purchases": t.PURCHASES.trailing(days=likelihood.WINDOW_DAYS), **known},
-            writes=(t.LIKELIHOOD_MODELS, t.MODEL_METRICS),
+            writes=(t.MODEL_METRICS, t.LIKELIHOOD_MODELS),
             cadence=MONTHLY,
             needs=("consent",),
-            model="likelihood",
+            trains=LIKELIHOOD,
         ),
         Job(
             "uplift_model",
             partial(uplift_training.train, marketing=s.marketing, seed=s.seed),
             reads={"draws": t.CAMPAIGN_DRAWS.earlier(), **versions, **last_year, **known},
-            writes=(t.UPLIFT_MODELS, t.MODEL_METRICS),
+            writes=(t.MODEL_METRICS,),
             cadence=MONTHLY,
             needs=("consent", "campaigns"),
-            model="uplift",
+            trains=UPLIFT,
         ),
         Job(
             "rewards",
@@ -176,15 +238,28 @@ def jobs(s: Settings) -> list[Job]:
             needs=("campaigns", "offer_events"),
         ),
         Job(
-            "recommendations",
-            partial(
-                weekly.recommendations, marketing=s.marketing, settings=s.recommend, seed=s.seed
-            ),
+            "recommender_model",
+            partial(weekly.train, marketing=s.marketing, settings=s.recommend, seed=s.seed),
             reads=last_year | located,
-            writes=(t.RECOMMENDATIONS, t.MODEL_METRICS),
+            writes=(t.MODEL_METRICS,),
             cadence=WEEKLY,
             needs=("consent",),
-            model="recommender",
+            trains=RECOMMENDER,
+        ),
+        Job(
+            "recommendations",
+            partial(
+                weekly.recommendations,
+                marketing=s.marketing,
+                per_customer=s.recommend.per_customer,
+                trading_days=s.recommend.trading_days,
+            ),
+            reads=last_year | located,
+            uses={"served": RECOMMENDER},
+            writes=(t.RECOMMENDATIONS, t.MODEL_DRIFT),
+            cadence=WEEKLY,
+            needs=("consent",),
+            optional=True,
         ),
         Job(
             "profiles",
@@ -194,12 +269,14 @@ def jobs(s: Settings) -> list[Job]:
                 open_categories=s.likelihood.open_categories,
                 tier_scale=s.offers.tier_scale,
             ),
-            reads={"models": t.LIKELIHOOD_MODELS.newest(), **last_year, **located},
+            reads=last_year | located,
+            uses={"served": LIKELIHOOD},
             writes=(
                 t.PURCHASE_LIKELIHOOD,
                 t.CUSTOMER_SEGMENTS,
                 t.CUSTOMER_PROFILES,
                 t.MERCHANT_CATALOGUE,
+                t.MODEL_DRIFT,
             ),
             cadence=NIGHTLY,
             needs=("consent",),
@@ -229,14 +306,13 @@ def jobs(s: Settings) -> list[Job]:
                 "profiles": t.CUSTOMER_PROFILES.now(),
                 "segments": t.CUSTOMER_SEGMENTS.now(),
                 "likelihoods": t.PURCHASE_LIKELIHOOD.now(),
-                "models": t.LIKELIHOOD_MODELS.newest(),
-                "uplift_models": t.UPLIFT_MODELS.newest(),
                 "events": t.OFFER_EVENTS.to_date(),
                 "offer_counts": t.OFFER_COUNTS.earlier(),
                 "redemptions": t.REDEMPTIONS.now(),
                 **last_year,
                 **known,
             },
+            uses={"likelihood": LIKELIHOOD, "uplift": UPLIFT},
             writes=(t.CUSTOMER_SALIENCE, t.CAMPAIGN_SALIENCE),
             cadence=NIGHTLY,
             needs=("consent", "campaigns"),
@@ -267,5 +343,86 @@ def jobs(s: Settings) -> list[Job]:
             writes=(t.CAMPAIGN_LIFT,),
             cadence=NIGHTLY,
             needs=("consent", "campaigns"),
+        ),
+    ]
+
+
+def _judging(s: Settings) -> list[Job]:
+    """At each month end, how the scores that were served turned out."""
+    judge = partial(Job, writes=(t.MODEL_METRICS,), cadence=MONTHLY, optional=True)
+    identities = {"identities": t.MERCHANT_IDENTITIES.now()}
+    known = {"customers": t.CUSTOMERS.now(), "merchants": t.MERCHANTS.now(), **identities}
+    a_period_ago = partial(month_end, months_ago=PERIOD_MONTHS)
+    held_out = s.recommend.holdout_days
+    return [
+        judge(
+            "performance_accuracy",
+            partial(performance.judge),
+            {
+                "scores": t.MERCHANT_PERFORMANCE.as_served(a_period_ago),
+                "labels": t.MERCHANT_LABELS.now(),
+            },
+            about=PERFORMANCE,
+        ),
+        judge(
+            "watchlist_accuracy",
+            partial(watchlist.judge),
+            {
+                "scores": t.MERCHANT_WATCHLIST.as_served(a_period_ago),
+                "quarters": t.MERCHANT_QUARTERS.months_ago(watchlist.quarter_ages(PERIOD_MONTHS)),
+                **identities,
+            },
+            about=WATCHLIST,
+        ),
+        judge(
+            "credit_accuracy",
+            partial(decisions.judge),
+            {
+                "scores": t.MERCHANT_CREDIT.as_served(
+                    lambda _: LONG_AGO, partial(month_end, months_ago=1)
+                ),
+                "outcomes": t.CREDIT_OUTCOMES.to_date(),
+                **identities,
+            },
+            needs=("credit_outcomes",),
+            about=CREDIT,
+        ),
+        judge(
+            "likelihood_accuracy",
+            partial(likelihood.judge, marketing=s.marketing, settings=s.likelihood, seed=s.seed),
+            {
+                "scores": t.PURCHASE_LIKELIHOOD.as_served(lambda day: day - MONTH_DAYS * DAY),
+                "catalogue": t.MERCHANT_CATALOGUE.now(),
+                "purchases": t.PURCHASES.trailing(days=MONTH_DAYS),
+                **known,
+            },
+            needs=("consent",),
+            about=LIKELIHOOD,
+        ),
+        judge(
+            "recommender_accuracy",
+            partial(weekly.judge, marketing=s.marketing, seed=s.seed),
+            {
+                "scores": t.RECOMMENDATIONS.as_served(
+                    lambda day: WEEKLY.as_of(day - held_out * DAY)
+                ),
+                "purchases": t.PURCHASES.trailing(days=HISTORY_DAYS + held_out),
+                **known,
+            },
+            needs=("consent",),
+            about=RECOMMENDER,
+        ),
+        judge(
+            "uplift_accuracy",
+            partial(uplift_training.judge, marketing=s.marketing, seed=s.seed),
+            {
+                "draws": t.CAMPAIGN_DRAWS.earlier(),
+                "versions": t.CAMPAIGN_VERSIONS.now(),
+                "purchases": t.PURCHASES.trailing(days=HISTORY_DAYS),
+                **known,
+            },
+            writes=(t.MODEL_METRICS, t.MODEL_DRIFT),
+            needs=("consent", "campaigns"),
+            uses={"served": UPLIFT},
         ),
     ]

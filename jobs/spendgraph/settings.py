@@ -223,6 +223,14 @@ class RewardSettings(Section):
     refund_days: Count = doc(90, "A refund can return a purchase that is this many days old")
 
 
+ModelName = Literal["performance", "watchlist", "likelihood", "credit", "recommender", "uplift"]
+
+
+class ModelSettings(Section):
+    approval: list[ModelName] = doc([], "A new one of these serves only once it is approved")
+    mlflow_uri: str | None = doc(None, "Log each training there. Unset: $MLFLOW_TRACKING_URI")
+
+
 class UpkeepSettings(Section):
     keep_days: Count | None = doc(None, "Older customer scores and weekday identities are deleted")
     vacuum_days: Annotated[int, Field(ge=1, le=MOST_VACUUM_DAYS)] = doc(
@@ -252,6 +260,7 @@ class Settings(Section):
     pacing: PacingSettings = PacingSettings()
     rewards: RewardSettings = RewardSettings()
     fees: FeeSettings = FeeSettings()
+    models: ModelSettings = ModelSettings()
     upkeep: UpkeepSettings = UpkeepSettings()
 
     @model_validator(mode="after")

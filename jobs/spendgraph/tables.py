@@ -30,7 +30,9 @@ VERSION = {"version": count("Of the campaign's terms, from 1")}
 CATEGORY = {"category": text("The source's own category, else the group of the MCC")}
 TRADE = {"mcc": text("Merchant category code, four characters"), **CATEGORY}
 POINT = {"latitude": number("Degrees north"), "longitude": number("Degrees east")}
-MODEL = {"model": text("The model that served; baseline where none has earned it")}
+MODEL_ID = {"model_id": text("The row of `models` that scored it; null if none was stored yet")}
+MODEL = {"model": text("The method that served; baseline where none has earned it"), **MODEL_ID}
+MODEL_KIND = {"model": text("performance, watchlist, likelihood, credit, recommender or uplift")}
 POSITION = {
     "file": text("The delivery that the row came in"),
     "row": count("Its line or row there, from 1, with titles and header; null in a table"),
@@ -494,15 +496,8 @@ CUSTOMER_SEGMENTS = Table(
 )
 LIKELIHOOD_MODELS = Table(
     "likelihood_models",
-    "One row per trained purchase-likelihood model.",
-    {**MODEL, "body": text("The trees and horizon curves, as JSON")},
-    MONTHLY,
-    key=("model",),
-)
-UPLIFT_MODELS = Table(
-    "uplift_models",
-    "One row per month: the uplift model, or baseline where none has earned its place.",
-    {**MODEL, "body": text("The model, as JSON")},
+    "Each month end's newest purchase-likelihood model, for reading. `models` says which serves.",
+    {"model": MODEL["model"], "body": text("The trees and horizon curves, as JSON")},
     MONTHLY,
     key=("model",),
 )
@@ -531,6 +526,7 @@ RECOMMENDATIONS = Table(
         "model": text("The model that served"),
         "because": text("The customer's own outlet that best explains it"),
         **BRAND,
+        **MODEL_ID,
     },
     WEEKLY,
     key=("customer_id", "rank"),
@@ -577,6 +573,8 @@ SCORES = {
     "user_salience": number("Weighted mean of the five factors that are known"),
     "salience": number("user_salience blended with any uplift, and with the campaign's salience"),
     "uplift": number("How far an offer moves such a customer for its cost, as a quantile; or null"),
+    "model_id": text("The model behind likelihood"),
+    "uplift_model_id": text("The model behind uplift; null where that is"),
 }
 CUSTOMER_SALIENCE = Table(
     "customer_salience",
@@ -794,18 +792,84 @@ CUSTOMER_STATEMENTS = Table(
 
 MODEL_METRICS = Table(
     "model_metrics",
-    "How each candidate did at training, on later rows than it learnt from.",
+    "How each candidate did on later rows than it learnt from, and how served scores turned out.",
     {
-        "model": text("performance, watchlist, likelihood, credit, recommender or uplift"),
-        "candidate": text("What was tried"),
+        **MODEL_KIND,
+        "candidate": text("What was tried; or the model_id that served"),
         "metric": text("What was measured"),
-        "segment": text("all, or the category, band or feature measured"),
+        "segment": text("all, served, or the category, band or feature measured"),
         "value": number("The candidate's figure"),
         "baseline": number("The simple baseline's; for calibration, the mean prediction"),
         "sample_size": count("Rows judged"),
     },
     NIGHTLY,
     key=("model", "candidate", "metric", "segment"),
+    shared=True,
+)
+MODELS = Table(
+    "models",
+    "One row per model that was trained. Rows are only ever added.",
+    {
+        "as_of": day("The date that it was trained for"),
+        "model_id": text("Such as credit-2025-01-31. Another of that date ends in -2"),
+        **MODEL_KIND,
+        "method": text("Such as forest; baseline where none has earned its place"),
+        "first_day": day("The first of the data that it could learn from"),
+        "last_day": day("The last"),
+        "settings": text("Those of its training, as JSON"),
+        "code_version": text("Of spendgraph"),
+        "code_digest": text("SHA-256 of its source"),
+        "metrics": text("Its rows of model_metrics, as JSON"),
+        "digest": text("SHA-256 of its file, _spendgraph/models/<model_id>.zip"),
+    },
+    key=("model_id",),
+    record=True,
+)
+MODEL_DECISIONS = Table(
+    "model_decisions",
+    "One row each time that a model is approved, pinned or unpinned. Rows are only ever added.",
+    {
+        "as_of": day("The newest night that had been run"),
+        "model_id": text("The model"),
+        **MODEL_KIND,
+        "decision": text("approved, pinned or unpinned"),
+        "decided_by": text("The person named with --by; else the account"),
+        "account": text("The login that gave the command"),
+        "decided_at": instant("By the clock"),
+    },
+    record=True,
+)
+MODEL_DRIFT = Table(
+    "model_drift",
+    "Each input of each model, and its score, against those that it learnt from.",
+    {
+        **MODEL_KIND,
+        "feature": text("An input, or score"),
+        "psi": number("Population stability index, over the deciles that it learnt from"),
+        "status": text("stable; watch, from 0.1; or drifted, from 0.25. Not for chance or season"),
+        **MODEL_ID,
+    },
+    NIGHTLY,
+    key=("model", "feature"),
+    shared=True,
+)
+SHADOW_SCORES = Table(
+    "shadow_scores",
+    "What a model that awaits approval would have served.",
+    {
+        **MODEL_KIND,
+        **MODEL_ID,
+        "merchant_id": text("Null where the scored table has none, like the next four"),
+        **CUSTOMER,
+        **CATEGORY,
+        **CAMPAIGN,
+        "grade": text("Of credit"),
+        "score": number("p_poor, p_decline, default_probability, likelihood, score or uplift"),
+    },
+    NIGHTLY,
+    key=("model", "merchant_id", "customer_id", "category", "campaign_id"),
+    may_be_null=("merchant_id", "customer_id", "category", "campaign_id"),
+    shared=True,
 )
 QUARANTINE = Table(
     "quarantine",

@@ -1,7 +1,9 @@
 """Training Spark ML's random forests repeatably, and keeping the result as plain arrays."""
 
-import json
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
+from uuid import uuid4
 
 import numpy as np
 import pandas as pd
@@ -42,30 +44,23 @@ def fit_forest(
 
 
 def as_arrays(spark: SparkSession, model: Any, features: list[str], classes: int) -> Forest:
-    """The nodes that Spark itself would save, fetched as JSON."""
-    jvm: Any = spark._jvm
-    node_data = getattr(jvm.org.apache.spark.ml.tree, "DecisionTreeModelReadWrite$NodeData$")
-    saved_form = getattr(node_data, "MODULE$")
-    jackson = jvm.com.fasterxml.jackson
-    mapper = jackson.databind.ObjectMapper().registerModule(
-        jackson.module.scala.DefaultScalaModule()
-    )
-    mapper.configure(jackson.databind.MapperFeature.AUTO_DETECT_GETTERS, False)
-    visible = getattr(jackson.annotation, "JsonAutoDetect$Visibility").ANY
-    mapper.setVisibility(jackson.annotation.PropertyAccessor.FIELD, visible)
-    trees = [saved_form.build(tree.rootNode(), 0)._1() for tree in model._java_obj.trees()]
+    """From the nodes as Spark saves them, in the checkpoint folder, which executors can reach."""
+    with TemporaryDirectory() as local:
+        folder = f"{spark.sparkContext.getCheckpointDir() or Path(local).as_uri()}/{uuid4()}"
+        model.write().save(folder)
+        saved = spark.read.parquet(f"{folder}/data").toArrow().flatten()
+    nodes = saved.sort_by([("treeID", "ascending"), ("nodeData.id", "ascending")]).to_pylist()
     importances = model.featureImportances.toArray().tolist()
     empty: dict[str, Any] = {n: [] for n in ("roots", "feature", "threshold", "children", "value")}
     forest = Forest(features=features, importances=importances, depth=model.getMaxDepth(), **empty)
-    for nodes in json.loads(mapper.writeValueAsString(trees)):
-        root = len(forest.feature)
-        forest.roots.append(root)
-        for node in sorted(nodes, key=lambda node: node["id"]):
-            split, is_leaf = node["split"], node["leftChild"] < 0
-            left, right = (node["id"],) * 2 if is_leaf else (node["leftChild"], node["rightChild"])
-            forest.feature.append(max(split["featureIndex"], 0))
-            forest.threshold.append(0.0 if is_leaf else split["leftCategoriesOrThreshold"][0])
-            forest.children.append((root + left, root + right))
-            counts = [*node["impurityStats"], *[0.0] * classes][:classes]
-            forest.value.append([n / sum(counts) for n in counts] or [node["prediction"]])
+    for at, row in enumerate(nodes):
+        node = {name.removeprefix("nodeData."): value for name, value in row.items()}
+        root, split, is_leaf = at - node["id"], node["split"], node["leftChild"] < 0
+        forest.roots += [at] * (at == root)
+        left, right = (node["id"],) * 2 if is_leaf else (node["leftChild"], node["rightChild"])
+        forest.feature.append(max(split["featureIndex"], 0))
+        forest.threshold.append(0.0 if is_leaf else split["leftCategoriesOrThreshold"][0])
+        forest.children.append((root + left, root + right))
+        counts = [*node["impurityStats"], *[0.0] * classes][:classes]
+        forest.value.append([n / sum(counts) for n in counts] or [node["prediction"]])
     return forest

@@ -6,7 +6,7 @@ import pytest
 
 from spendgraph import pipeline
 from spendgraph.cadence import LONG_AGO, days_between
-from spendgraph.runtime.ledger import Build, Delivery, Ledger, SourceState
+from spendgraph.runtime.ledger import Build, Delivery, Ledger, SourceState, StoredModel
 from spendgraph.runtime.plan import Plan
 from spendgraph.settings import Settings, Source
 
@@ -29,7 +29,11 @@ def backfill(plan, first, last, since_tick=None):
             ledger.touch(table.name, dates)
             ledger.versions[table.name] = ledger.tick
         for day in dates:
-            build = Build(tick=ledger.tick, settings=plan.settings_hash(job))
+            if job.trains:
+                model = StoredModel(kind=job.trains.name, as_of=day, method="forest", digest="")
+                ledger.models[f"{job.trains.name}-{day}"] = model
+            ids = plan.model_ids(job, day)
+            build = Build(tick=ledger.tick, settings=plan.settings_hash(job), model_ids=ids)
             ledger.builds.setdefault(job.name, {})[day] = build
             built.setdefault(job.name, []).append(day)
     return built
@@ -62,6 +66,13 @@ def test_a_backfill_goes_on_to_later_nights_and_writes_no_record(plan):
     assert built["profiles"] == built["salience"] == [FRIDAY, SATURDAY]
     assert not {"offers", "recommendations", "merchant_features"} & built.keys()
     assert plan.stale_dates() == []
+
+
+def test_a_backfill_trains_no_date_that_has_a_model(plan):
+    plan.ledger.touch("purchases", [date(2024, 4, 10)])
+    built = backfill(plan_for(plan.ledger, seed=1), date(2024, 4, 30), SATURDAY)
+    assert "likelihood_model" not in built and date(2024, 5, 19) in built["recommendations"]
+    assert built["recommender_model"] == [date(2024, 4, 28), date(2024, 5, 5), date(2024, 5, 12)]
 
 
 def test_a_resumed_backfill_repeats_nothing(plan):

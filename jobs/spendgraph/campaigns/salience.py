@@ -15,13 +15,13 @@ from spendgraph.cadence import DAY, LONG_AGO
 from spendgraph.campaigns import matching, progress
 from spendgraph.campaigns.audiences import Targeting, businesses
 from spendgraph.campaigns.matching import Matcher
-from spendgraph.campaigns.uplift_training import newest_uplift
+from spendgraph.campaigns.uplift import UpliftModel
 from spendgraph.customers.consent import marketable
 from spendgraph.customers.model import LikelihoodModel
-from spendgraph.customers.profiles import newest_model
 from spendgraph.frames import Blocks, cents, local_frame, no_rows, to_pandas
 from spendgraph.kernels.pacing import Priors
 from spendgraph.merchants.outlets import advertisers, at_advertisers
+from spendgraph.models import Served
 from spendgraph.rewards.entries import since
 from spendgraph.settings import FeeSettings, MarketingSettings, OfferSettings
 
@@ -37,8 +37,6 @@ def salience(
     profiles: DataFrame,
     segments: DataFrame,
     likelihoods: DataFrame,
-    models: DataFrame,
-    uplift_models: DataFrame,
     purchases: DataFrame,
     customers: DataFrame,
     merchants: DataFrame,
@@ -46,6 +44,8 @@ def salience(
     events: DataFrame,
     offer_counts: DataFrame,
     redemptions: DataFrame,
+    likelihood: Served[LikelihoodModel] | None,
+    uplift: Served[UpliftModel | None] | None,
     *,
     as_of: date,
     marketing: MarketingSettings,
@@ -93,9 +93,15 @@ def salience(
     live = listed[listed["status"].isin(["active", "capped"])].reset_index(drop=True)
     scores = no_rows(spark, tables.CUSTOMER_SALIENCE)
     if len(live):
-        model, _ = newest_model(models)
-        uplift = newest_uplift(uplift_models) if settings.uplift_weight else None
-        scores = scored(Matcher(Targeting(live, settings, seed), model, as_of, uplift), blocks)
+        uplift = uplift if uplift and uplift.model and settings.uplift_weight else None
+        model = likelihood.model if likelihood else LikelihoodModel()
+        matcher = Matcher(
+            Targeting(live, settings, seed), model, as_of, uplift.model if uplift else None
+        )
+        ids = {"model_id": likelihood and likelihood.id, "uplift_model_id": uplift and uplift.id}
+        scores = scored(matcher, blocks).withColumns(
+            {n: F.lit(i).cast("string") for n, i in ids.items()}
+        )
     return scores, local_frame(spark, listed, tables.CAMPAIGN_SALIENCE.ddl(listed.columns))
 
 

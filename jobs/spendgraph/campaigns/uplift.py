@@ -4,11 +4,10 @@ The effect is a share of the response among the treated, plus a correction that 
 doubly robust pseudo-outcome. The correction stays near zero until the data supports it.
 """
 
-import json
 from collections import defaultdict
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -57,13 +56,6 @@ class UpliftModel:
         """The effect's quantile among the training rows. Ties take their middle rank."""
         effects, first, ties = np.unique(self.quantiles, return_index=True, return_counts=True)
         return np.interp(self.predict(features), effects, (first + ties / 2) / ties.sum())
-
-    def to_json(self) -> str:
-        return json.dumps(asdict(self), separators=(",", ":"), allow_nan=False)
-
-    @classmethod
-    def from_json(cls, text: str) -> Self:
-        return cls(**json.loads(text))
 
     @cached_property
     def _sums(self) -> tuple[_RuleSum, _RuleSum]:

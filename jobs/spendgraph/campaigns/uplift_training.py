@@ -8,12 +8,16 @@ import pandas as pd
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from spendgraph import metrics, tables
+from spendgraph import metrics
+from spendgraph.cadence import month_end
 from spendgraph.campaigns import uplift
 from spendgraph.campaigns.trials import PAIR, with_purchases
-from spendgraph.frames import local_frame, to_pandas
+from spendgraph.customers.consent import consenting
+from spendgraph.frames import to_pandas
+from spendgraph.kernels.drift import Reference
 from spendgraph.kernels.habits import HISTORY_DAYS
 from spendgraph.kernels.salience import FACTORS
+from spendgraph.models import Served, Trained
 from spendgraph.settings import MarketingSettings
 
 log = logging.getLogger(__name__)
@@ -35,9 +39,66 @@ def train(
     as_of: date,
     marketing: MarketingSettings,
     seed: int,
-) -> tuple[DataFrame, DataFrame]:
-    """The model and its metrics. The outcome is a purchase within four weeks of a first draw."""
-    spark = draws.sparkSession
+) -> tuple[Trained[uplift.UpliftModel | None], pd.DataFrame]:
+    rows = _outcomes(
+        draws, versions, (purchases, customers, merchants, identities), as_of, marketing, seed
+    )
+    model, measured = learn(rows, seed)
+    if not model:
+        return Trained("baseline", None), metrics.metric_rows(measured)
+    reference = Reference.of(_watched(rows, model), rows["as_of"].dt.to_period("M"))
+    return Trained("uplift", model, reference), metrics.metric_rows(measured)
+
+
+def judge(
+    draws: DataFrame,
+    versions: DataFrame,
+    purchases: DataFrame,
+    customers: DataFrame,
+    merchants: DataFrame,
+    identities: DataFrame,
+    served: Served[uplift.UpliftModel | None] | None,
+    *,
+    as_of: date,
+    marketing: MarketingSettings,
+    seed: int,
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The Qini area of the uplift that served, and the drift of this month's draws."""
+    drift = pd.DataFrame()
+    if served and served.model:
+        lately = consenting(draws.where(F.col("as_of") > month_end(as_of, 1)), customers, marketing)
+        sample = lately.orderBy(F.xxhash64(*PAIR, F.lit(seed))).limit(MAX_ROWS)
+        drift = served.drift_of(_watched(to_pandas(sample.select(*FACTORS)), served.model))
+    draws = draws.where(F.col("uplift_model_id").isNotNull())
+    rows = _outcomes(
+        draws, versions, (purchases, customers, merchants, identities), as_of, marketing, seed
+    )
+    if rows.empty:
+        return metrics.metric_rows(), drift
+
+    def qini(bought: np.ndarray, trial: np.ndarray) -> float:
+        score, held_out, holdout = trial.astype(float).T
+        net = net_of_rewards(bought, held_out == 0, 1 - holdout)
+        return uplift.qini(score, held_out == 0, net, net.mean(), 1 - holdout)[0]
+
+    rows = rows.assign(model_id=rows["uplift_model_id"])
+    return metrics.as_served(rows, "bought", ["uplift", "held_out", "holdout"], qini=qini), drift
+
+
+def _watched(draws: pd.DataFrame, model: uplift.UpliftModel) -> pd.DataFrame:
+    factors = draws[list(FACTORS)].astype(float)
+    return factors.assign(score=model.predict(factors))
+
+
+def _outcomes(
+    draws: DataFrame,
+    versions: DataFrame,
+    sources: tuple[DataFrame, DataFrame, DataFrame, DataFrame],
+    as_of: date,
+    marketing: MarketingSettings,
+    seed: int,
+) -> pd.DataFrame:
+    """A sample of the year's first draws, and whether each `bought` within four weeks."""
     terms = versions.where("holdout > 0").select("campaign_id", "version", "end_date", "holdout")
     days = F.least(F.datediff("end_date", "as_of"), F.lit(OUTCOME_DAYS))
     matured = (
@@ -49,7 +110,6 @@ def train(
     )
     rows = pd.DataFrame()
     if ids := [row.merchant_id for row in matured.select("merchant_id").distinct().collect()]:
-        sources = purchases, customers, merchants, identities
         drawn, trade = with_purchases(matured, ids, *sources, marketing)
         sales = trade.where(F.col("day").between(1, F.col("days")) & (F.col("amount") > 0))
         key = [*PAIR, "as_of"]
@@ -57,12 +117,7 @@ def train(
         sample = drawn.orderBy("ticket").limit(MAX_ROWS).join(buyers, key, how="left")
         rows = to_pandas(sample.fillna({"bought": False}).drop("customer_id"))
         rows = rows.sort_values(["as_of", "ticket"])
-    model, measured = learn(rows, seed)
-    stored = [("uplift", model.to_json()) if model else ("baseline", None)]
-    return (
-        local_frame(spark, stored, tables.UPLIFT_MODELS.ddl(["model", "body"])),
-        local_frame(spark, measured, metrics.METRICS),
-    )
+    return rows
 
 
 def learn(draws: pd.DataFrame, seed: int) -> tuple[uplift.UpliftModel | None, list[tuple]]:
@@ -92,8 +147,3 @@ def net_of_rewards(bought: np.ndarray, treated: np.ndarray, shown: np.ndarray) -
     with_offer, without = (bought * treated / shown).sum(), (bought * ~treated / (1 - shown)).sum()
     price = max(1 - without / with_offer, 0) if with_offer and without else 0
     return bought * (1 - min(price, _HIGHEST_PRICE) * treated)
-
-
-def newest_uplift(models: DataFrame) -> uplift.UpliftModel | None:
-    bodies = [row.body for row in models.collect() if row.body]
-    return uplift.UpliftModel.from_json(bodies[0]) if bodies else None

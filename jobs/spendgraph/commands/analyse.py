@@ -59,10 +59,11 @@ def evaluate(settings: Settings, model: str, night: date | None, out: Path | Non
         "identities": tables.MERCHANT_IDENTITIES.now(),
     }
     more = trade if model == "performance" else {}
-    (trainer,) = (job for job in pipeline.jobs(settings) if job.model == model)
+    (trainer,) = (job for job in pipeline.jobs(settings) if job.trains and job.trains.name == model)
     inputs, as_of = _inputs(settings, trainer.name, night, **more)
     print(f"Comparing {model} models as of {as_of}. This can take some minutes.")
-    results, figures = _compare(model, inputs, as_of, settings)
+    with open_warehouse(settings).checkpoints():
+        results, figures = _compare(model, inputs, as_of, settings)
     for title, table in results.items():
         fits = len(table.columns) <= 16
         print(f"\n{title}\n{_text(table) if fits else 'Too wide to show; --out DIR saves it.'}")
@@ -86,7 +87,10 @@ def _compare(
         inputs["purchases"] = purchases.withColumn("as_of", F.lit(as_of))
         return study.study(**inputs, settings=s)
     if model == "credit":
-        matured, on_executors = decisions.evidence(**inputs, as_of=as_of)[0], partial(spread, spark)
+        matured, on_executors = (
+            decisions.past_decisions(**inputs, as_of=as_of),
+            partial(spread, spark),
+        )
         given = decisions.for_training(matured)
         results = credit.compare(*given, s.credit, s.seed, on_executors, matured["known_on"])
         history = arrange(*given, s.credit, s.seed)
@@ -99,8 +103,7 @@ def _compare(
     seen = weekly.marketing_view(**inputs, marketing=s.marketing)
     sample = weekly.training_sample(*seen, as_of, s.recommend.max_training_customers, s.seed)
     rivals = {"Spark ALS": partial(als_factors, spark, s.seed)}
-    with open_warehouse(s).checkpoints():
-        return recommender.compare(*sample, as_of, s.recommend, s.seed, dict(rivals)), {}
+    return recommender.compare(*sample, as_of, s.recommend, s.seed, dict(rivals)), {}
 
 
 def _text(table: pd.DataFrame) -> str:
@@ -148,7 +151,7 @@ def preview(settings: Settings, campaign: str) -> None:
 def export_embeddings(
     settings: Settings, night: date | None, out: Path, recipient: str | None
 ) -> None:
-    inputs, as_of = _inputs(settings, "merchant_performance", night)
+    inputs, as_of = _inputs(settings, "performance_model", night)
     key = export_key(read_key(settings, open_warehouse(settings).ledger), recipient)
     export, earlier = study.export(**inputs, as_of=as_of, key=key, settings=settings)
     with writing_to(out):

@@ -36,6 +36,7 @@ def writing(warehouse: Warehouse, jobs: list[Job]) -> Iterator[Runner]:
     with warehouse.writing():
         upgrade(warehouse)
         runner = Runner(warehouse, jobs)
+        runner.store.check_files()
         try:
             yield runner
         except Exception:
@@ -62,6 +63,7 @@ def run(
         plan, ledger = runner.plan, runner.ledger
         whole = not names or "publish" in names or reissue
         named = plan.named([name for name in names if name not in STEPS])
+        named += [t for job in named for t in plan.trainers_of(job) if t.cadence is job.cadence]
         if reissue and night != ledger.last_run:
             raise UserError(f"--reissue redoes only the newest published night, not {night}.")
         _ingest(runner, night, night, [night] if whole or named else [], accept_feed)

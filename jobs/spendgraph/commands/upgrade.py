@@ -2,7 +2,8 @@
 
 import logging
 from collections.abc import Iterator
-from functools import reduce
+from dataclasses import replace
+from functools import partial, reduce
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -12,13 +13,17 @@ from pyspark.sql import functions as F
 from spendgraph import pipeline, tables
 from spendgraph.cadence import LONG_AGO
 from spendgraph.commands.terms import record_versions
+from spendgraph.customers.model import LikelihoodModel
 from spendgraph.declare import Table
 from spendgraph.ingest.commit import log_deliveries
 from spendgraph.ingest.layout import folders
 from spendgraph.ingest.values import read_column
+from spendgraph.metrics import metric_rows
+from spendgraph.models import Trained
 from spendgraph.rewards.opening import opening_entries, opening_lines
 from spendgraph.rewards.replay import Rules
 from spendgraph.runtime.ledger import FORMAT, Build
+from spendgraph.runtime.models import ModelStore
 from spendgraph.runtime.plan import Plan
 from spendgraph.runtime.session import TABLE_PROPERTIES
 from spendgraph.runtime.warehouse import Warehouse
@@ -39,7 +44,7 @@ def upgrade(warehouse: Warehouse) -> None:
         if t.name in ledger.versions and (t.record or "customer_id" in t.columns or not t.cadence)
     ]
     books = [tables.CAMPAIGN_VERSIONS, tables.REWARD_ENTRIES, tables.STATEMENT_LINES]
-    with warehouse.transaction([*kept, *books, tables.DELIVERY_LOG]):
+    with warehouse.transaction([*kept, *books, tables.DELIVERY_LOG, tables.MODELS]):
         warehouse.set_properties(TABLE_PROPERTIES)
         if tables.REDELIVERED in kept:
             _mark_redelivered(warehouse)
@@ -47,6 +52,7 @@ def upgrade(warehouse: Warehouse) -> None:
             _clean_ids(warehouse, table)
         _profile_sources(warehouse)
         _open_books(warehouse)
+        _store_models(warehouse)
         stored = [(n, d) for n, state in ledger.sources.items() for d in state.deliveries.values()]
         warehouse.write(
             tables.DELIVERY_LOG, log_deliveries(stored, ledger.tick).rows, replacing=None
@@ -100,6 +106,20 @@ def _open_books(warehouse: Warehouse) -> None:
     (job,) = plan.named(["rewards"])
     tick = ledger.builds["redemptions"][nights[-1]].tick if nights else 0
     ledger.builds[job.name] = {last_night: Build(tick=tick, settings=plan.settings_hash(job))}
+
+
+def _store_models(warehouse: Warehouse) -> None:
+    """Format 1 kept only the likelihood models. Each night that they scored keeps its own."""
+    ledger, store = warehouse.ledger, ModelStore(warehouse)
+    plan = Plan(pipeline.jobs(warehouse.settings), warehouse.settings, ledger)
+    (job,) = plan.named(["likelihood_model"])
+    job = replace(job, function=partial(job.function.func))  # its settings were not kept
+    for row in warehouse.read(tables.LIKELIHOOD_MODELS).orderBy("as_of").collect():
+        trained = Trained(row.model, LikelihoodModel.model_validate_json(row.body))
+        store.add(job, trained, metric_rows(), plan.first_day(job, row.as_of), row.as_of)
+    for night in ledger.builds.get("profiles", {}):
+        for model_id in store.serving.stored("likelihood", last=night)[-1:]:
+            ledger.served.setdefault("likelihood", {})[night] = model_id
 
 
 def _mark_redelivered(warehouse: Warehouse) -> None:

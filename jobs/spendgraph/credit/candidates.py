@@ -1,11 +1,11 @@
 """The models that can serve. Each trains on a history and returns a scorer."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 import pandas as pd
-from scipy.special import logit
 from sklearn.base import BaseEstimator
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression
@@ -17,11 +17,37 @@ from spendgraph.credit.preparation import Numeric, Preparation, Text, describe
 from spendgraph.credit.sampling import merchant_folds
 from spendgraph.credit.settings import CreditSettings
 from spendgraph.credit.spread import Spread
+from spendgraph.kernels.forest import Forest
 
-Encoder = Callable[[pd.DataFrame], np.ndarray]
-# Indicators to uncalibrated log-odds of default. Scorers pickle.
 Scorer = Callable[[pd.DataFrame, Spread], np.ndarray]
+"""From indicators to uncalibrated log-odds of default."""
 Trainer = Callable[[History, CreditSettings, int, Spread], Scorer]
+_HUGE = 1e38
+
+
+@dataclass(frozen=True)
+class Logistic:
+    preparation: Preparation
+    weights: np.ndarray
+    intercept: float
+
+    def __call__(self, features: pd.DataFrame, spread: Spread) -> np.ndarray:
+        return self.preparation.transform(features) @ self.weights + self.intercept
+
+
+@dataclass(frozen=True)
+class Boosted:
+    """The mean of several boosted models, each with its own view of the indicators."""
+
+    models: list[tuple[list[Numeric | Text], Forest]]
+
+    def __call__(self, features: pd.DataFrame, spread: Spread) -> np.ndarray:
+        scores = []
+        for indicators, trees in self.models:
+            values = _raw_values(indicators, features)
+            low, high = (np.nan_to_num(values, nan=gap) for gap in (-np.inf, np.inf))
+            scores.append(trees.predict(np.hstack([low, high]))[:, 0])
+        return np.mean(scores, axis=0)
 
 
 def ensemble_for(settings: CreditSettings, seed: int) -> FuzzyIntegralEnsemble:
@@ -33,7 +59,7 @@ def ensemble_for(settings: CreditSettings, seed: int) -> FuzzyIntegralEnsemble:
 def train_ensemble(history: History, settings: CreditSettings, seed: int, spread: Spread) -> Scorer:
     ensemble = ensemble_for(settings, seed)
     ensemble.fit(history.features, history.defaulted, history.merchants, spread)
-    return partial(integral_log_odds, ensemble)
+    return ensemble.integral_
 
 
 def train_logistic(history: History, settings: CreditSettings, seed: int, spread: Spread) -> Scorer:
@@ -43,7 +69,7 @@ def train_logistic(history: History, settings: CreditSettings, seed: int, spread
     model = LogisticRegression(solver="newton-cholesky")
     penalties = [1 / c for c in (0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0)]
     model = search(model, {"alpha": penalties}, matrix, history, seed)
-    return partial(margins, preparation.transform, model)
+    return Logistic(preparation, model.coef_[0], model.intercept_[0])
 
 
 def train_boosting(history: History, settings: CreditSettings, seed: int, spread: Spread) -> Scorer:
@@ -52,7 +78,7 @@ def train_boosting(history: History, settings: CreditSettings, seed: int, spread
     One model's stopping point is noisy, and with it the scale that calibration relies on.
     """
     folds = merchant_folds(history.defaulted, history.merchants, np.random.default_rng(seed))
-    return partial(_mean_score, spread(partial(_boost, history, seed), folds))
+    return Boosted(spread(partial(_boost, history, seed), folds))
 
 
 SERVABLE: dict[str, Trainer] = {
@@ -72,22 +98,12 @@ def search(
     return searched.fit(matrix, history.defaulted).best_estimator_
 
 
-def margins(
-    encode: Encoder, model: BaseEstimator, features: pd.DataFrame, spread: Spread
-) -> np.ndarray:
-    return model.decision_function(encode(features))
-
-
-def integral_log_odds(
-    ensemble: FuzzyIntegralEnsemble, features: pd.DataFrame, spread: Spread
-) -> np.ndarray:
-    return logit(ensemble.predict_proba(features, spread)[:, 1].clip(1e-9, 1 - 1e-9))
-
-
-def _boost(history: History, seed: int, held_out: np.ndarray) -> Scorer:
+def _boost(
+    history: History, seed: int, held_out: np.ndarray
+) -> tuple[list[Numeric | Text], Forest]:
     """Trees grow with the number of rows that have the rarer outcome."""
     train, check = history[~held_out], history[held_out]
-    encode = partial(_raw_values, describe(train.features, train.merchants))
+    indicators = describe(train.features, train.merchants)
     model = HistGradientBoostingClassifier(
         learning_rate=0.08,
         max_iter=300,
@@ -99,13 +115,29 @@ def _boost(history: History, seed: int, held_out: np.ndarray) -> Scorer:
         n_iter_no_change=15,
         random_state=seed,
     )
-    matrix = encode(history.features)
+    matrix = _raw_values(indicators, history.features)
     model.fit(matrix[~held_out], train.defaulted, X_val=matrix[held_out], y_val=check.defaulted)
-    return partial(margins, encode, model)
+    return indicators, as_forest(model)
 
 
-def _mean_score(scorers: list[Scorer], features: pd.DataFrame, spread: Spread) -> np.ndarray:
-    return np.mean([scorer(features, spread) for scorer in scorers], axis=0)
+def as_forest(model: HistGradientBoostingClassifier) -> Forest:
+    """Its log-odds. It takes the columns twice: with gaps as the least value, then the greatest."""
+    trees = [tree.nodes for (tree,) in model._predictors]
+    nodes, sizes = np.concatenate(trees), list(map(len, trees))
+    roots, is_leaf = np.cumsum(sizes) - sizes, nodes["is_leaf"] > 0
+    children = np.column_stack([nodes["left"], nodes["right"]]) + np.repeat(roots, sizes)[:, None]
+    children[is_leaf] = np.flatnonzero(is_leaf)[:, None]
+    feature = nodes["feature_idx"] + model.n_features_in_ * (nodes["missing_go_to_left"] == 0)
+    return Forest(
+        features=[],
+        importances=[],
+        depth=int(nodes["depth"].max()),
+        roots=roots.tolist(),
+        feature=feature.tolist(),
+        threshold=nodes["num_threshold"].clip(max=2 * _HUGE).tolist(),
+        children=children.tolist(),
+        value=(nodes["value"][:, None] * len(trees) + model._baseline_prediction).tolist(),
+    )
 
 
 def _raw_values(indicators: list[Numeric | Text], features: pd.DataFrame) -> np.ndarray:
@@ -116,4 +148,5 @@ def _raw_values(indicators: list[Numeric | Text], features: pd.DataFrame) -> np.
         else indicator.encode(features, "ranks")
         for indicator in indicators
     ]
-    return np.column_stack(columns or [np.zeros(len(features))])
+    values = np.column_stack(columns or [np.zeros(len(features))])
+    return values.clip(-_HUGE, _HUGE).astype(np.float32)

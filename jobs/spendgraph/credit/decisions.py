@@ -1,4 +1,4 @@
-"""The monthly credit job: what was known of each merchant at each decision, and its score now."""
+"""The monthly credit jobs: what was known of each merchant at each decision, and its score now."""
 
 import json
 import logging
@@ -10,12 +10,15 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from spendgraph import tables
-from spendgraph.credit.scorecard import fit_scorecard
+from spendgraph.cadence import month_end
+from spendgraph.credit.scorecard import Scorecard, fit_scorecard
 from spendgraph.credit.settings import CreditSettings
 from spendgraph.errors import NotEnoughData
 from spendgraph.frames import local_frame, no_rows, spread, to_pandas
+from spendgraph.kernels.drift import Reference
 from spendgraph.merchants.outlets import at_outlets, one_per_outlet
-from spendgraph.metrics import METRICS
+from spendgraph.metrics import as_served, auc, metric_rows
+from spendgraph.models import Served, Trained, names_of
 
 log = logging.getLogger(__name__)
 
@@ -32,38 +35,47 @@ FEATURES = [
 ]
 
 
-def evidence(
+_WATCHED_ROWS = 10_000
+_DECISION = ["merchant_id", "defaulted", "known_on"]
+
+
+def past_decisions(
     outcomes: DataFrame,
     indicators: DataFrame,
     features: DataFrame,
     identities: DataFrame,
     as_of: date,
-) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Matured decisions, and merchants as they are now, each with what was known by its `date`.
+) -> pd.DataFrame:
+    """Matured decisions, each with what was known by its `date`. The driver holds them."""
+    rows = _with_evidence(_matured(outcomes, identities, as_of), indicators, features, identities)
+    reported = rows.columns.difference(["date", *_DECISION, *FEATURES])
+    return rows.assign(**{name: _typed(rows[name]) for name in reported})
 
-    A default is known sooner than a repayment, so only decisions whose whole horizon has passed
-    count. Features are those of the last month end before the decision. The driver holds both.
+
+def _matured(outcomes: DataFrame, identities: DataFrame, as_of: date) -> DataFrame:
+    """A default is known sooner than a repayment, so only decisions whose horizon has passed count.
+
+    The `as_of` of each is the last month end before it.
     """
-    outcomes, indicators = (at_outlets(rows, identities) for rows in (outcomes, indicators))
+    horizon = F.ceil(F.coalesce("horizon_months", F.lit(12))).cast("int")
+    rows = at_outlets(outcomes, identities).select(
+        "merchant_id",
+        "date",
+        "defaulted",
+        F.add_months("date", horizon).alias("known_on"),
+        F.date_sub(F.trunc("date", "month"), 1).alias("as_of"),
+    )
+    return rows.where(F.col("known_on") <= as_of)
+
+
+def _with_evidence(
+    cases: DataFrame, indicators: DataFrame, features: DataFrame, identities: DataFrame
+) -> pd.DataFrame:
+    """Each with the features of its `as_of`, and as text the indicators known by `date`."""
+    indicators = at_outlets(indicators, identities)
     # Past snapshots name outlets as they were then known, so each is brought up to date.
     snapshots = F.broadcast(features.select("as_of").distinct())
     features = one_per_outlet(features, identities.drop("as_of").crossJoin(snapshots), "as_of")
-    horizon = F.ceil(F.coalesce("horizon_months", F.lit(12))).cast("int")
-    matured = outcomes.select(
-        "merchant_id", "date", "defaulted", F.add_months("date", horizon).alias("known_on")
-    ).where(F.col("known_on") <= as_of)
-    known = (
-        features.where(F.col("as_of") == as_of)
-        .select("merchant_id")
-        .union(indicators.select("merchant_id"))
-    )
-    now = known.distinct().withColumn("date", F.lit(as_of))
-    cases = matured.unionByName(now, allowMissingColumns=True)
-    month_before = F.date_sub(F.trunc("date", "month"), 1)
-    cases = cases.withColumn(
-        "as_of", F.when(F.col("defaulted").isNull(), F.col("date")).otherwise(month_before)
-    )
-
     reports = indicators.select(
         "merchant_id", F.struct("date", "delivered_at", "row").alias("when"), "extras"
     )
@@ -80,13 +92,15 @@ def evidence(
         )
         .join(newest, ["merchant_id", "date"], how="left")
         .drop("as_of")
-    ).sort_values(["date", "merchant_id", "defaulted", "known_on"], ignore_index=True)
+    )
+    rows = rows.sort_values(["date", *rows.columns.intersection(_DECISION)], ignore_index=True)
     own = pd.DataFrame(map(json.loads, rows.pop("extras").fillna("{}")), rows.index).sort_index(
         axis=1
     )
-    rows = rows.astype({"revenue": float}).join(own.apply(_typed), suffixes=("", "_reported"))
-    is_now = rows["defaulted"].isna()
-    return rows[~is_now].reset_index(drop=True), rows[is_now].reset_index(drop=True)
+    taken = own.columns.intersection([*rows.columns, *_DECISION, "score"])
+    return rows.astype({"revenue": float}).join(
+        own.rename(columns={n: f"{n}_reported" for n in taken})
+    )
 
 
 def _typed(indicator: pd.Series) -> pd.Series:
@@ -97,7 +111,7 @@ def _typed(indicator: pd.Series) -> pd.Series:
 
 def for_training(decisions: pd.DataFrame) -> tuple[pd.DataFrame, pd.Series, pd.Series, pd.Series]:
     """Features, outcomes, dates and merchants, as the scorecard takes them."""
-    features = decisions.drop(columns=["merchant_id", "date", "defaulted", "known_on"])
+    features = decisions.drop(columns=["date", *_DECISION])
     return (
         features,
         decisions["defaulted"].astype(bool),
@@ -106,7 +120,7 @@ def for_training(decisions: pd.DataFrame) -> tuple[pd.DataFrame, pd.Series, pd.S
     )
 
 
-def credit(
+def train(
     outcomes: DataFrame,
     indicators: DataFrame,
     features: DataFrame,
@@ -115,20 +129,58 @@ def credit(
     as_of: date,
     settings: CreditSettings,
     seed: int,
-) -> tuple[DataFrame, DataFrame]:
-    """merchant_credit and its metrics."""
-    spark = outcomes.sparkSession
-    decisions, merchants = evidence(outcomes, indicators, features, identities, as_of)
+) -> tuple[Trained[Scorecard] | None, pd.DataFrame]:
+    decisions = past_decisions(outcomes, indicators, features, identities, as_of)
+    on_executors, given = partial(spread, outcomes.sparkSession), for_training(decisions)
     try:
-        scorecard = fit_scorecard(
-            *for_training(decisions), settings, seed, partial(spread, spark), decisions["known_on"]
+        scorecard, metrics = fit_scorecard(
+            *given, settings, seed, on_executors, decisions["known_on"]
         )
     except NotEnoughData as shortage:
-        log.info("No merchant is scored. %s", shortage)
-        return no_rows(spark, tables.MERCHANT_CREDIT), no_rows(spark, tables.MODEL_METRICS)
-    scores = scorecard.score(merchants, partial(spread, spark))
-    scores = scores.assign(merchant_id=merchants["merchant_id"], model=scorecard.name)
+        log.info("No model is trained. %s", shortage)
+        return None, metric_rows()
+    learnt = given[0].sample(min(len(decisions), _WATCHED_ROWS), random_state=seed)
+    watched = learnt[[indicator.name for indicator in scorecard.points.indicators]].assign(
+        score=scorecard.score(learnt, on_executors)["default_probability"]
+    )
+    reference = Reference.of(watched, decisions["date"].dt.to_period("Q")[learnt.index])
+    return Trained(scorecard.name, scorecard, reference), metrics
+
+
+def credit(
+    indicators: DataFrame,
+    features: DataFrame,
+    identities: DataFrame,
+    served: Served[Scorecard] | None,
+    *,
+    as_of: date,
+) -> tuple[DataFrame, pd.DataFrame]:
+    """merchant_credit and its drift. The driver holds one row for each merchant."""
+    spark = indicators.sparkSession
+    if not served:
+        log.info("No merchant is scored, since no credit model serves.")
+        return no_rows(spark, tables.MERCHANT_CREDIT), pd.DataFrame()
+    known = features.select("merchant_id").union(indicators.select("merchant_id"))
+    now = at_outlets(known, identities).distinct()
+    now = now.withColumns(dict.fromkeys(("date", "as_of"), F.lit(as_of)))
+    merchants = _with_evidence(now, indicators, features, identities)
+    scores = served.model.score(merchants, partial(spread, spark))
+    scores = scores.assign(merchant_id=merchants["merchant_id"], **names_of(served))
     return (
         local_frame(spark, scores, tables.MERCHANT_CREDIT.ddl(scores.columns)),
-        local_frame(spark, scorecard.metrics, METRICS),
+        served.drift_of(merchants.assign(score=scores["default_probability"])),
     )
+
+
+def judge(
+    scores: DataFrame, outcomes: DataFrame, identities: DataFrame, *, as_of: date
+) -> pd.DataFrame:
+    """The AUC of the scores that stood at the decisions whose outcomes came in the last year.
+
+    Each model has few of them, so they are judged together, under the newest.
+    """
+    matured = _matured(outcomes, identities, as_of).where(F.col("known_on") > month_end(as_of, 12))
+    stood = at_outlets(scores.where(F.col("model_id").isNotNull()), identities)
+    rows = to_pandas(matured.join(stood, ["as_of", "merchant_id"]))
+    rows = rows.assign(model_id=rows["model_id"].max())
+    return as_served(rows, "defaulted", "default_probability", auc=auc)

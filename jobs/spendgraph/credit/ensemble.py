@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
+from scipy.special import logit
 from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.utils.class_weight import compute_sample_weight
 from sklearn.utils.validation import check_consistent_length, check_is_fitted
@@ -15,7 +16,7 @@ from spendgraph.credit.calibration import Sigmoid, fit_sigmoid
 from spendgraph.credit.preparation import Preparation
 from spendgraph.credit.sampling import merchant_folds, merchants_by_outcome, stratified_sample
 from spendgraph.credit.spread import Spread, in_turn
-from spendgraph.credit.svm import tune
+from spendgraph.credit.svm import SupportVectors, tune
 from spendgraph.errors import NotEnoughData, UserError
 from spendgraph.kernels.sugeno import fuzzy_density, sugeno_integral
 
@@ -27,9 +28,35 @@ OUT_OF_BAG_ROWS = 5000
 class Member:
     """One classifier, its Platt sigmoid, and its densities for repayment and for default."""
 
-    classifier: BaseEstimator
+    classifier: SupportVectors | BaseEstimator
     sigmoid: Sigmoid
     densities: tuple[float, float]
+
+
+@dataclass(frozen=True)
+class Integral:
+    """A fitted ensemble."""
+
+    preparation: Preparation
+    members: list[Member]
+
+    def beliefs(self, features: pd.DataFrame, spread: Spread) -> np.ndarray:
+        """Rows x members: each member's probability of default, were both outcomes as common."""
+        matrix = self.preparation.transform(features)
+        return np.column_stack(spread(partial(_believe, matrix), self.members))
+
+    def shares(self, features: pd.DataFrame, spread: Spread) -> np.ndarray:
+        """The two classes' integrals, scaled to sum to 1. They rank, but are not calibrated."""
+        beliefs = self.beliefs(features, spread)
+        good, bad = np.transpose([member.densities for member in self.members])
+        integrals = np.column_stack(
+            [sugeno_integral(1 - beliefs, good), sugeno_integral(beliefs, bad)]
+        ).clip(min=1e-12)
+        return integrals / integrals.sum(axis=1, keepdims=True)
+
+    def __call__(self, features: pd.DataFrame, spread: Spread) -> np.ndarray:
+        """Log-odds of default."""
+        return logit(self.shares(features, spread)[:, 1].clip(1e-9, 1 - 1e-9))
 
 
 class FuzzyIntegralEnsemble(ClassifierMixin, BaseEstimator):
@@ -80,30 +107,24 @@ class FuzzyIntegralEnsemble(ClassifierMixin, BaseEstimator):
             raise NotEnoughData("The ensemble needs at least 2 merchants with each outcome.")
 
         rng = np.random.default_rng(self.random_state)
-        self.preparation_ = Preparation(self.scaling, self.clip_deviations, self.factors)
-        matrix = self.preparation_.fit_transform(pd.DataFrame(X), merchants)
+        preparation = Preparation(self.scaling, self.clip_deviations, self.factors)
+        matrix = preparation.fit_transform(pd.DataFrame(X), merchants)
         rows = stratified_sample(defaulted, TUNING_ROWS, rng)
         self.estimator_ = self.estimator or tune(
             self.kernel, matrix[rows], defaulted[rows], merchants[rows], rng, spread
         )
         bags = draw_bags(defaulted, merchants, self.members, self.bag_rows, rng)
-        self.members_ = spread(partial(_train_member, self.estimator_, matrix, defaulted), bags)
+        members = spread(partial(_train_member, self.estimator_, matrix, defaulted), bags)
+        self.integral_ = Integral(preparation, members)
         return self
 
     def beliefs(self, X: ArrayLike, spread: Spread = in_turn) -> np.ndarray:
-        """Rows x members: each member's probability of default, were both outcomes as common."""
         check_is_fitted(self)
-        matrix = self.preparation_.transform(pd.DataFrame(X))
-        return np.column_stack(spread(partial(_believe, matrix), self.members_))
+        return self.integral_.beliefs(pd.DataFrame(X), spread)
 
     def predict_proba(self, X: ArrayLike, spread: Spread = in_turn) -> np.ndarray:
-        """The two classes' integrals, scaled to sum to 1. They rank, but are not calibrated."""
-        beliefs = self.beliefs(X, spread)
-        good, bad = np.transpose([member.densities for member in self.members_])
-        integrals = np.column_stack(
-            [sugeno_integral(1 - beliefs, good), sugeno_integral(beliefs, bad)]
-        ).clip(min=1e-12)
-        return integrals / integrals.sum(axis=1, keepdims=True)
+        check_is_fitted(self)
+        return self.integral_.shares(pd.DataFrame(X), spread)
 
     def predict(self, X: ArrayLike, spread: Spread = in_turn) -> np.ndarray:
         """The class with the greater integral (Eq. 6)."""

@@ -3,6 +3,7 @@
 import numpy as np
 from scipy.stats import ks_2samp, norm, rankdata
 
+from spendgraph.kernels import drift
 from spendgraph.metrics import auc
 
 
@@ -47,12 +48,10 @@ def deciles(values: np.ndarray) -> np.ndarray:
 
 
 def stability_index(bins: np.ndarray, later: np.ndarray, weights: np.ndarray) -> float:
-    """PSI = Σ (q - p) ln(q / p), over each bin's share of the earlier rows and of the later."""
+    """The PSI of the later rows' bins against the earlier rows'."""
     _, bins = np.unique(bins, return_inverse=True)
     counts = [np.bincount(bins[rows], weights[rows], bins.max() + 1) for rows in (~later, later)]
-    # An empty bin would make the index infinite.
-    before, after = (np.maximum(count / count.sum(), 1e-4) for count in counts)
-    return float((after - before) @ np.log(after / before))
+    return float(drift.stability_index(*counts))
 
 
 def _placements(defaulted: np.ndarray, scores: np.ndarray) -> np.ndarray:

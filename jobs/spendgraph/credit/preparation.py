@@ -1,7 +1,7 @@
 """Indicators of any kind to a numeric matrix. All is learned from the training rows alone."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
@@ -80,31 +80,34 @@ def describe(
     return [indicator for indicator in indicators if indicator]
 
 
+@dataclass
 class Preparation:
     """Clip, scale, fill and flag the indicators; then, if asked, reduce them to factors."""
 
-    def __init__(self, scaling: str = "ranks", clip_deviations: float = 0, factors: int = 0):
-        self.scaling = scaling
-        self.clip_deviations = clip_deviations
-        self.factors = factors
+    scaling: str = "ranks"
+    clip_deviations: float = 0
+    factors: int = 0
+    indicators_: list[Numeric | Text] = field(default_factory=list)
+    centre_: np.ndarray | None = None
+    loadings_: np.ndarray | None = None
 
     def fit_transform(self, features: pd.DataFrame, merchants: np.ndarray) -> np.ndarray:
-        self.indicators_ = describe(features, merchants, self.clip_deviations)
-        self.analysis_: FactorAnalysis | None = None
+        self.indicators_, self.loadings_ = describe(features, merchants, self.clip_deviations), None
         matrix = self.transform(features)
         if not 0 < self.factors < min(matrix.shape):
             return matrix
         # The tolerance is on a log-likelihood summed over rows.
         analysis = FactorAnalysis(self.factors, tol=0.01 * len(matrix), svd_method="lapack")
-        self.analysis_ = analysis.fit(matrix)
+        self.centre_ = analysis.fit(matrix).mean_
+        self.loadings_ = analysis.transform(np.eye(matrix.shape[1]) + self.centre_)
         return self.transform(features)
 
     def transform(self, features: pd.DataFrame) -> np.ndarray:
         """One finite row per row. An absent column counts as missing."""
         blocks = [indicator.encode(features, self.scaling) for indicator in self.indicators_]
         matrix = np.hstack(blocks) if blocks else np.zeros((len(features), 1))
-        if self.analysis_ and len(matrix):
-            matrix = self.analysis_.transform(matrix)
+        if self.loadings_ is not None and self.centre_ is not None:
+            matrix = (matrix - self.centre_) @ self.loadings_
         return np.round(matrix / STEP) * STEP
 
 

@@ -2,7 +2,7 @@
 
 import warnings
 from functools import partial
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -11,7 +11,7 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.neural_network import MLPClassifier
 
-from spendgraph.credit.candidates import Scorer, ensemble_for, integral_log_odds, margins, search
+from spendgraph.credit.candidates import Scorer, ensemble_for, search
 from spendgraph.credit.ensemble import TUNING_ROWS, FuzzyIntegralEnsemble
 from spendgraph.credit.history import History
 from spendgraph.credit.preparation import Preparation
@@ -44,7 +44,7 @@ def train_single_svm(
     rows = stratified_sample(defaulted, TUNING_ROWS, rng)
     svm = tune(settings.kernel, matrix[rows], defaulted[rows], history.merchants[rows], rng, spread)
     rows = stratified_sample(defaulted, SINGLE_SVM_ROWS, rng)
-    return partial(margins, preparation.transform, svm.fit(matrix[rows], defaulted[rows]))
+    return partial(_margins, preparation, svm.fit(matrix[rows], defaulted[rows]))
 
 
 def train_voting(history: History, settings: CreditSettings, seed: int, spread: Spread) -> Scorer:
@@ -56,7 +56,7 @@ def train_voting(history: History, settings: CreditSettings, seed: int, spread: 
 
 def train_network(history: History, settings: CreditSettings, seed: int, spread: Spread) -> Scorer:
     preparation, matrix = _prepare(history, settings)
-    return partial(margins, preparation.transform, _tuned_network(matrix, history, seed))
+    return partial(_margins, preparation, _tuned_network(matrix, history, seed))
 
 
 def train_fuzzy_networks(
@@ -67,7 +67,13 @@ def train_fuzzy_networks(
     network = _tuned_network(matrix, history, seed)
     ensemble = ensemble_for(settings, seed).set_params(estimator=network)
     ensemble.fit(history.features, history.defaulted, history.merchants, spread)
-    return partial(integral_log_odds, ensemble)
+    return ensemble.integral_
+
+
+def _margins(
+    preparation: Preparation, model: Any, features: pd.DataFrame, spread: Spread
+) -> np.ndarray:
+    return model.decision_function(preparation.transform(features))
 
 
 def _prepare(history: History, settings: CreditSettings) -> tuple[Preparation, np.ndarray]:

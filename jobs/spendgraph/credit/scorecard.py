@@ -7,29 +7,33 @@ import pandas as pd
 from scipy.special import logit
 
 from spendgraph.credit.calibration import Sigmoid, fit_sigmoid, grades
-from spendgraph.credit.candidates import SERVABLE, Scorer
+from spendgraph.credit.candidates import SERVABLE, Boosted, Logistic, Scorer
+from spendgraph.credit.ensemble import Integral
 from spendgraph.credit.history import arrange
 from spendgraph.credit.reasons import Points, fit_points
 from spendgraph.credit.settings import CreditSettings
 from spendgraph.credit.spread import Spread, in_turn
 from spendgraph.credit.validation import BASELINE, Validation, validate
-from spendgraph.metrics import MIN_JUDGED_ROWS
+from spendgraph.metrics import METRICS, MIN_JUDGED_ROWS
 
 
 @dataclass(frozen=True)
 class Scorecard:
-    """`name` is ensemble, logistic, boosting or baseline; `metrics` is how each one validated."""
+    """`name` is ensemble, logistic, boosting or baseline, which has no scorer."""
 
     name: str
-    metrics: pd.DataFrame
-    scorer: Scorer
+    scorer: Integral | Logistic | Boosted | Scorer | None
     sigmoid: Sigmoid
     points: Points
     grade_bounds: tuple[float, ...]
 
     def score(self, features: pd.DataFrame, spread: Spread = in_turn) -> pd.DataFrame:
         """default_probability, grade and reasons for each row, under the same index."""
-        scores = self.scorer(features, spread) if len(features) else np.empty(0)
+        scores = (
+            self.scorer(features, spread)
+            if self.scorer and len(features)
+            else np.zeros(len(features))
+        )
         probabilities = self.sigmoid(scores)
         return pd.DataFrame(
             {
@@ -50,10 +54,11 @@ def fit_scorecard(
     seed: int,
     spread: Spread = in_turn,
     known_on: pd.Series | None = None,
-) -> Scorecard:
+) -> tuple[Scorecard, pd.DataFrame]:
     """Validate the candidates on one row per past decision, and refit the winner on them all.
 
-    The winner is calibrated on its held-out scores, weighted to the true default rate.
+    The winner is calibrated on its held-out scores, weighted to the true default rate. Beside it
+    come the metrics of each candidate.
     """
     history = arrange(features, defaulted, decided, merchants, settings, seed, known_on)
     validation = validate(history, SERVABLE, settings, seed, spread)
@@ -62,13 +67,13 @@ def fit_scorecard(
     if name == BASELINE:
         base_rate = Sigmoid(0, logit(history.default_rate))
         no_points = Points([], np.empty(0), fidelity=1)
-        return Scorecard(name, metrics, _no_opinion, base_rate, no_points, settings.grade_bounds)
+        return Scorecard(name, None, base_rate, no_points, settings.grade_bounds), metrics
 
     scorer = SERVABLE[name](history, settings, seed, spread)
     sigmoid = fit_sigmoid(validation.scores[name].to_numpy(), history.defaulted, history.weights)
     points = fit_points(lambda probes: sigmoid.slope * scorer(probes, in_turn), history, seed)
     metrics.loc[len(metrics)] = [name, "reasons_r2", "training", points.fidelity, 0.0, len(history)]
-    return Scorecard(name, metrics, scorer, sigmoid, points, settings.grade_bounds)
+    return Scorecard(name, scorer, sigmoid, points, settings.grade_bounds), metrics
 
 
 def choose(validation: Validation, settings: CreditSettings) -> str:
@@ -91,8 +96,4 @@ def _metric_rows(validation: Validation) -> pd.DataFrame:
         segment=validation.segment,
         baseline=rows.metric.map(figures.loc[BASELINE]),
         sample_size=validation.judged.sum(),
-    )[["candidate", "metric", "segment", "value", "baseline", "sample_size"]]
-
-
-def _no_opinion(features: pd.DataFrame, spread: Spread) -> np.ndarray:
-    return np.zeros(len(features))
+    )[METRICS]

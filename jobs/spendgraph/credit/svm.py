@@ -1,7 +1,7 @@
 """One class-weighted SVM, and the choice of its parameters by cross-validation."""
 
+from dataclasses import dataclass
 from functools import partial
-from typing import Self
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -18,6 +18,31 @@ SHARPNESSES = (0.1, 0.3, 1.0)
 BLOCK_ROWS = 512
 
 
+def similarity(kernel: str, gamma: float, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """exp(-gamma |x - y|²), or (gamma x·y + 1)³."""
+    return {"rbf": rbf_kernel, "polynomial": polynomial_kernel}[kernel](left, right, gamma=gamma)
+
+
+@dataclass(frozen=True)
+class SupportVectors:
+    """A fitted SVM."""
+
+    kernel: str
+    gamma: float
+    vectors: np.ndarray
+    weights: np.ndarray
+    intercept: float
+
+    def decision_function(self, matrix: np.ndarray) -> np.ndarray:
+        """The margin of each row: positive on the side of the defaults."""
+        margins = np.empty(len(matrix))
+        for start in range(0, len(matrix), BLOCK_ROWS):
+            block = slice(start, start + BLOCK_ROWS)
+            alike = similarity(self.kernel, self.gamma, matrix[block], self.vectors)
+            margins[block] = alike @ self.weights
+        return margins + self.intercept
+
+
 class Svm(BaseEstimator):
     """Eqs. 13-16, with C_bad / C_good = N_good / N_bad. `penalty` is C's mean over the rows.
 
@@ -29,25 +54,12 @@ class Svm(BaseEstimator):
         self.gamma = gamma
         self.penalty = penalty
 
-    def fit(self, matrix: np.ndarray, defaulted: np.ndarray) -> Self:
-        solved = _solve(self.similarity(matrix, matrix), defaulted, self.penalty)
-        self.support_ = matrix[solved.support_]
-        self.weights_ = solved.dual_coef_[0]
-        self.intercept_ = solved.intercept_[0]
-        return self
-
-    def decision_function(self, matrix: np.ndarray) -> np.ndarray:
-        """The margin of each row: positive on the side of the defaults."""
-        margins = np.empty(len(matrix))
-        for start in range(0, len(matrix), BLOCK_ROWS):
-            block = slice(start, start + BLOCK_ROWS)
-            margins[block] = self.similarity(matrix[block], self.support_) @ self.weights_
-        return margins + self.intercept_
-
-    def similarity(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
-        """exp(-gamma |x - y|²), or (gamma x·y + 1)³."""
-        function = {"rbf": rbf_kernel, "polynomial": polynomial_kernel}[self.kernel]
-        return function(left, right, gamma=self.gamma)
+    def fit(self, matrix: np.ndarray, defaulted: np.ndarray) -> SupportVectors:
+        solved = _solve(
+            similarity(self.kernel, self.gamma, matrix, matrix), defaulted, self.penalty
+        )
+        vectors, weights = matrix[solved.support_], solved.dual_coef_[0]
+        return SupportVectors(self.kernel, self.gamma, vectors, weights, solved.intercept_[0])
 
 
 def tune(
@@ -72,11 +84,11 @@ def tune(
 def _auc_by_penalty(
     matrix: np.ndarray, defaulted: np.ndarray, folds: list[np.ndarray], machine: Svm
 ) -> np.ndarray:
-    similarity = machine.similarity(matrix, matrix)
+    alike = similarity(machine.kernel, machine.gamma, matrix, matrix)
     aucs = np.empty((len(folds), len(PENALTIES)))
     for row, held_out in enumerate(folds):
-        within = similarity[np.ix_(~held_out, ~held_out)]
-        across = similarity[np.ix_(held_out, ~held_out)]
+        within = alike[np.ix_(~held_out, ~held_out)]
+        across = alike[np.ix_(held_out, ~held_out)]
         for column, penalty in enumerate(PENALTIES):
             solved = _solve(within, defaulted[~held_out], penalty)
             margins = across[:, solved.support_] @ solved.dual_coef_[0]
@@ -84,5 +96,5 @@ def _auc_by_penalty(
     return aucs.mean(axis=0)
 
 
-def _solve(similarity: np.ndarray, defaulted: np.ndarray, penalty: float) -> SVC:
-    return SVC(kernel="precomputed", C=penalty, class_weight="balanced").fit(similarity, defaulted)
+def _solve(alike: np.ndarray, defaulted: np.ndarray, penalty: float) -> SVC:
+    return SVC(kernel="precomputed", C=penalty, class_weight="balanced").fit(alike, defaulted)

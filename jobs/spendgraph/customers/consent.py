@@ -123,6 +123,11 @@ def sampled(purchases: DataFrame, as_of: date, limit: int, seed: int) -> DataFra
     fewest = lately.agg(F.approx_count_distinct("customer_id")).collect()[0][0]
     if (share := (1.25 * limit + 100) / max(fewest, 1)) < 1:
         purchases = purchases.where(ticket < int((2 * share - 1) * 2**63))
-    hopefuls = purchases.cache()
-    chosen = hopefuls.select("customer_id").distinct().orderBy(ticket, "customer_id").limit(limit)
-    return hopefuls.join(F.broadcast(chosen), "customer_id", how="semi")
+    return chosen(purchases.cache(), limit, seed)
+
+
+def chosen(rows: DataFrame, limit: int, seed: int) -> DataFrame:
+    """The rows of the `limit` customers whose hashes are lowest."""
+    ticket = F.xxhash64("customer_id", F.lit(seed))
+    winners = rows.select("customer_id").distinct().orderBy(ticket, "customer_id").limit(limit)
+    return rows.join(F.broadcast(winners), "customer_id", how="semi")

@@ -6,18 +6,21 @@ from datetime import date
 import numpy as np
 import pandas as pd
 from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
 from sklearn.isotonic import IsotonicRegression
 
-from spendgraph import metrics, tables
-from spendgraph.customers.consent import marketable_outlets, sampled
+from spendgraph import metrics
+from spendgraph.customers.consent import chosen, consenting, marketable_outlets, sampled
 from spendgraph.customers.model import DEMOGRAPHICS, KNOTS, TRAITS, LikelihoodModel
 from spendgraph.customers.profiles import days_ago
-from spendgraph.frames import cents, local_frame, side_by_side, to_pandas
+from spendgraph.frames import cents, side_by_side, to_pandas
 from spendgraph.kernels import habits
+from spendgraph.kernels.drift import Reference
 from spendgraph.kernels.forest import Forest
 from spendgraph.kernels.groups import distinct
 from spendgraph.kernels.habits import HISTORY_DAYS, MONTH_DAYS
 from spendgraph.merchants.trade import described, tally
+from spendgraph.models import Trained
 from spendgraph.settings import LikelihoodSettings, MarketingSettings
 from spendgraph.training import fit_forest
 
@@ -151,8 +154,8 @@ def train(
     marketing: MarketingSettings,
     settings: LikelihoodSettings,
     seed: int,
-) -> tuple[DataFrame, DataFrame]:
-    """The model and its metrics.
+) -> tuple[Trained[LikelihoodModel], pd.DataFrame, pd.DataFrame]:
+    """The model, its metrics, and its row of likelihood_models.
 
     A trial forest learns from a sample of the earlier cut-offs, and is judged on the latest. If it
     beats the baseline, the one that serves learns from them all.
@@ -162,6 +165,7 @@ def train(
     rows, model = examples(sales, customers, outlets, as_of, settings, seed)
     judged, earlier = split(rows, settings, seed)
     measured: list[tuple] = []
+    reference = None
     if judged.empty:
         log.info("The baseline serves. %s", SHORTAGE)
     else:
@@ -177,12 +181,45 @@ def train(
                 "The baseline serves: RMSE %.4f, to the forest's %.4f.", baseline_rmse, forest_rmse
             )
             model.forest = None
-        model.curves = _horizon_curves(model, _at_most(rows, 2 * settings.max_training_rows, seed))
-    stored = [(model.name, model.model_dump_json())]
+        sample = _at_most(rows, 2 * settings.max_training_rows, seed)
+        chance = model.predict(sample)
+        model.curves = _horizon_curves(chance.round(3), sample)
+        watched = sample[model.forest.features if model.forest else ["months"]]
+        reference = Reference.of(watched.assign(score=chance), sample["cutoff"])
     return (
-        local_frame(spark, stored, tables.LIKELIHOOD_MODELS.ddl(["model", "body"])),
-        local_frame(spark, measured, metrics.METRICS),
+        Trained(model.name, model, reference),
+        metrics.metric_rows(measured),
+        pd.DataFrame({"model": [model.name], "body": model.model_dump_json()}),
     )
+
+
+def judge(
+    scores: DataFrame,
+    catalogue: DataFrame,
+    purchases: DataFrame,
+    customers: DataFrame,
+    merchants: DataFrame,
+    identities: DataFrame,
+    *,
+    as_of: date,
+    marketing: MarketingSettings,
+    settings: LikelihoodSettings,
+    seed: int,
+) -> pd.DataFrame:
+    """How the likelihoods of 30 days ago turned out, for a sample of those who still consent."""
+    sales, _ = marketable_outlets(purchases, customers, merchants, identities, marketing)
+    scores = chosen(consenting(scores, customers, marketing), settings.max_training_customers, seed)
+    kinds = F.broadcast(catalogue.select("merchant_id", "category"))
+    bought = (
+        sales.select("customer_id", "merchant_id")
+        .join(F.broadcast(scores.select("customer_id").distinct()), "customer_id", how="semi")
+        .join(kinds, "merchant_id")
+        .select("customer_id", "category", F.lit(True).alias("bought"))
+    )
+    rows = scores.join(bought.distinct(), ["customer_id", "category"], how="left")
+    rows = to_pandas(rows.select("model_id", "likelihood", "bought").fillna({"bought": False}))
+    measures = {"rmse": metrics.rmse, "calibration_error": metrics.calibration_error}
+    return metrics.as_served(rows, "bought", "likelihood", **measures)
 
 
 def _judge(model: LikelihoodModel, rows: pd.DataFrame) -> list[tuple]:
@@ -207,13 +244,12 @@ def _judge(model: LikelihoodModel, rows: pd.DataFrame) -> list[tuple]:
     ] + metrics.calibration("forest", bought, chance)
 
 
-def _horizon_curves(model: LikelihoodModel, rows: pd.DataFrame) -> dict[int, list[float]]:
+def _horizon_curves(chance: np.ndarray, rows: pd.DataFrame) -> dict[int, list[float]]:
     """How often a purchase came within each horizon, given the 30-day likelihood.
 
     Compounding the 30-day figure would overstate it: those who haven't bought yet are the less
     likely to.
     """
-    chance = model.predict(rows).round(3)
     curves = {MONTH_DAYS: KNOTS}
     for days in HORIZONS_DAYS:
         matured = (rows["cutoff"] >= days).to_numpy()

@@ -16,17 +16,20 @@ from spendgraph.customers.catalogue import catalogue
 from spendgraph.customers.consent import consenting, marketable_outlets
 from spendgraph.customers.model import DEMOGRAPHICS, LikelihoodModel
 from spendgraph.customers.segments import with_tiers
-from spendgraph.frames import Blocks, cents, local_frame
+from spendgraph.frames import Blocks, cents, local_frame, total
 from spendgraph.kernels import habits
+from spendgraph.kernels.drift import Reference
 from spendgraph.kernels.groups import median_by
 from spendgraph.merchants.trade import located
+from spendgraph.models import Served, names_of
 from spendgraph.settings import MarketingSettings
 
 log = logging.getLogger(__name__)
 
 _ROWS = (
     "customer_id string, category string, likelihood double, purchases long, spend double,"
-    " median_amount double, shopping_latitude double, shopping_longitude double"
+    " median_amount double, shopping_latitude double, shopping_longitude double,"
+    " tally array<long>"
 )
 
 
@@ -36,18 +39,18 @@ def profiles(
     merchants: DataFrame,
     identities: DataFrame,
     postal_codes: DataFrame,
-    models: DataFrame,
+    served: Served[LikelihoodModel] | None,
     *,
     as_of: date,
     marketing: MarketingSettings,
     open_categories: int,
     tier_scale: str,
-) -> tuple[DataFrame, DataFrame, DataFrame, DataFrame]:
-    """purchase_likelihood, customer_segments, customer_profiles and merchant_catalogue."""
+) -> tuple[DataFrame, DataFrame, DataFrame, DataFrame, pd.DataFrame]:
+    """purchase_likelihood, customer_segments, customer_profiles, merchant_catalogue and drift."""
     spark = purchases.sparkSession
     sales, outlets = marketable_outlets(purchases, customers, merchants, identities, marketing)
     shops = catalogue(sales, outlets, postal_codes, identities)
-    model, trained_on = newest_model(models)
+    model = served.model if served else LikelihoodModel()
     if len(shops) and shops["category"].isna().all():
         log.info("No merchant has a category or an MCC, so there are no segments or likelihoods.")
 
@@ -56,7 +59,9 @@ def profiles(
     frames = {"sales": numbered.select("customer_id", "shop", days_ago(as_of), cents())}
     if model.levels:
         frames["people"] = customers.select("customer_id", *DEMOGRAPHICS)
-    profiler = Profiler.of(shops, model, as_of, open_categories)
+    profiler = Profiler.of(
+        shops, model, served.reference if served else None, as_of, open_categories
+    )
     rows = Blocks.by("customer_id", **frames).map(profiler, _ROWS).cache()
 
     pairs = rows.where(F.col("category").isNotNull())
@@ -65,11 +70,14 @@ def profiles(
         F.col("latitude").alias("home_latitude"),
         F.col("longitude").alias("home_longitude"),
     )
+    people = rows.where(F.col("category").isNull() & F.col("tally").isNull())
+    names = names_of(served) | {"model_as_of": served and served.as_of}
     return (
-        pairs.withColumns({"model": F.lit(model.name), "model_as_of": F.lit(trained_on)}),
+        pairs.withColumns({name: F.lit(value) for name, value in names.items()}),
         with_tiers(pairs.where(F.col("purchases") > 0), logarithms=tier_scale == "log"),
-        rows.where(F.col("category").isNull()).join(homes, "customer_id", how="full").cache(),
+        people.join(homes, "customer_id", how="full").cache(),
         local_frame(spark, shops, tables.MERCHANT_CATALOGUE.ddl(shops.columns)),
+        served.drift(total(rows, "tally")) if served and served.reference else pd.DataFrame(),
     )
 
 
@@ -77,18 +85,12 @@ def days_ago(as_of: date) -> Column:
     return F.datediff(F.lit(as_of), "date").cast("smallint").alias("days_ago")
 
 
-def newest_model(models: DataFrame) -> tuple[LikelihoodModel, date | None]:
-    """The model in a row of likelihood_models, and its date. With no row, the baseline."""
-    for row in models.collect():
-        return LikelihoodModel.model_validate_json(row.body), row.as_of
-    return LikelihoodModel(), None
-
-
 @dataclass(frozen=True)
 class Profiler:
-    """The kernel. For a block of customers it gives their categories' rows, then one row each."""
+    """For a block of customers, this gives a row each, their categories' rows, and a tally."""
 
     model: LikelihoodModel
+    reference: Reference | None
     categories: list[str]
     is_open: np.ndarray
     observed_days: int
@@ -97,13 +99,19 @@ class Profiler:
 
     @classmethod
     def of(
-        cls, shops: pd.DataFrame, model: LikelihoodModel, as_of: date, open_categories: int
+        cls,
+        shops: pd.DataFrame,
+        model: LikelihoodModel,
+        reference: Reference | None,
+        as_of: date,
+        open_categories: int,
     ) -> Profiler:
         category, names = pd.factorize(shops["category"], sort=True)
         trade = shops.groupby("category")["purchases"].sum().to_numpy()
         first = shops["first_purchase"].min()
         return cls(
             model,
+            reference,
             list(names),
             habits.commonest(trade, open_categories) & (trade > 0),
             1 if pd.isna(first) else (as_of - first.date()).days + 1,
@@ -127,12 +135,18 @@ class Profiler:
         traits = pd.DataFrame()
         if people is not None:
             traits = people.to_pandas().set_index("customer_id").reindex(ids.to_pylist())
+        features = self.model.features(found, traits)
+        likelihood = self.model.predict(features)
+        if self.reference:
+            yield pa.table(
+                {"tally": [self.reference.tally(features | {"score": likelihood}).ravel()]}
+            )
         row, rows = found.row_of_purchase, len(found.customer)
         yield pa.table(
             {
                 "customer_id": ids.take(found.customer),
                 "category": pa.array(self.categories, pa.string()).take(found.category),
-                "likelihood": self.model.predict(self.model.features(found, traits)),
+                "likelihood": likelihood,
                 "purchases": np.bincount(row, minlength=rows),
                 "spend": np.bincount(row, history.cents, rows) / 100,
                 "median_amount": median_by(row, history.cents, rows) / 100,

@@ -1,6 +1,7 @@
 """The outlook: which merchants will grow faster than their peers in the next 6 months."""
 
 import logging
+from dataclasses import dataclass, replace
 from datetime import date
 
 import numpy as np
@@ -10,12 +11,22 @@ from pyspark.sql import DataFrame, SparkSession
 from spendgraph import tables
 from spendgraph.cadence import month_end
 from spendgraph.frames import local_frame, to_pandas
+from spendgraph.kernels.drift import Reference
 from spendgraph.kernels.forest import Forest
+from spendgraph.kernels.node2vec import align
 from spendgraph.merchants import reasons
 from spendgraph.merchants.activity import KEY, PERIOD_MONTHS
 from spendgraph.merchants.embeddings import aligned_vectors
 from spendgraph.merchants.perspective import perspective
-from spendgraph.metrics import METRICS, MIN_JUDGED_ROWS, auc, calibration, importances
+from spendgraph.metrics import (
+    MIN_JUDGED_ROWS,
+    as_served,
+    auc,
+    calibration,
+    importances,
+    metric_rows,
+)
+from spendgraph.models import Served, Trained, names_of
 from spendgraph.settings import PerformanceSettings
 from spendgraph.training import fit_forest
 
@@ -31,6 +42,7 @@ FEATURE_SETS = {
 }
 _UNKNOWN = -1e9  # below every real value, so that a tree can split it off
 _COMMON_MCCS = 12
+_UNKNOWN_NUMBERS = {n: _UNKNOWN for names in FEATURE_SETS.values() for n in names if n != "mcc"}
 _EXPLAINED = 12
 
 
@@ -55,7 +67,23 @@ def available_sets(rows: pd.DataFrame, wanted: list[str]) -> dict[str, list[str]
     return {name: columns for name, columns in sets.items() if columns}
 
 
-def outlook(
+@dataclass(frozen=True)
+class Outlook:
+    """Without a forest, the baseline serves: each label's share in the merchant's category."""
+
+    shares: dict[str | None, list[float]]
+    """By category. Under None, everyone's."""
+    forest: Forest | None = None
+    anchors: pd.Index | None = None
+    vectors: np.ndarray | None = None
+    """Those merchants' node2vec vectors, onto which later snapshots are rotated."""
+
+    def baseline(self, rows: pd.DataFrame) -> np.ndarray:
+        shares = [self.shares.get(name, self.shares[None]) for name in rows["category"].fillna("")]
+        return np.reshape(shares, (-1, len(LABELS)))
+
+
+def train(
     features: DataFrame,
     labels: DataFrame,
     edges: DataFrame,
@@ -63,22 +91,18 @@ def outlook(
     as_of: date,
     settings: PerformanceSettings,
     seed: int,
-) -> tuple[DataFrame, DataFrame]:
-    """merchant_performance and its metrics. The driver holds the snapshots' features.
+) -> tuple[Trained[Outlook], pd.DataFrame]:
+    """The model and its metrics. The driver holds the snapshots' features.
 
     A forest that learns from earlier cut-offs is judged on the latest. If it beats the label shares
     of each category, it learns again from them all, and serves.
     """
     spark = features.sparkSession
     rows = labelled_snapshots(features, labels)
-    current, matured = rows["as_of"] == as_of, rows["label"].notna()
-    latest = month_end(as_of, PERIOD_MONTHS)
+    matured, latest = rows["label"].notna(), month_end(as_of, PERIOD_MONTHS)
     judged = matured & (rows["as_of"] == latest)
     earlier = matured & (rows["as_of"] <= month_end(latest, PERIOD_MONTHS))
-
-    model, metrics = "baseline", []
-    why: list[list[str]] = [[]] * current.sum()
-    chances = _category_shares(rows, matured)[current]
+    baseline = Trained("baseline", _category_shares(rows[matured]))
     if judged.sum() < MIN_JUDGED_ROWS or not earlier.any():
         log.info(
             "The baseline serves: the forest needs 18 months of history and %d eligible merchants "
@@ -86,31 +110,87 @@ def outlook(
             MIN_JUDGED_ROWS,
             judged.sum() * earlier.any(),
         )
-    elif current.any():
-        matrix = _matrix(rows, edges, settings, seed)
-        truth = rows["label"].map(LABELS.index, na_action="ignore").to_numpy(float)
-        trial = _fit(spark, matrix[earlier], truth[earlier], settings, seed)
-        guesses = trial.predict(matrix[judged].to_numpy()), _category_shares(rows, earlier)[judged]
-        metrics = _metrics(truth[judged], *guesses)
-        *_, forest_auc, baseline_auc, _ = metrics[0]
-        if forest_auc > max(baseline_auc, 0.5):
-            forest = _fit(spark, matrix[matured], truth[matured], settings, seed)
-            model, chances = "forest", forest.predict(matrix[current].to_numpy())
-            metrics += importances(forest, int(matured.sum()))
-            why = _reasons(forest, matrix[current], chances.round(9).argmax(axis=1))
-        else:
-            log.info(
-                "The baseline serves: AUC %.3f, to the forest's %.3f.", baseline_auc, forest_auc
+        return baseline, metric_rows()
+
+    model, vectors = baseline.model, None
+    if "node2vec" in settings.features:
+        vectors = aligned_vectors(rows, edges, settings.node2vec, seed)
+        newest = rows["as_of"] == rows["as_of"].max()
+        model = replace(
+            model, anchors=pd.Index(rows["merchant_id"][newest]), vectors=vectors[newest]
+        )
+    matrix = _matrix(rows, _inputs(rows, settings), vectors)
+    truth = rows["label"].map(LABELS.index, na_action="ignore").to_numpy(float)
+    trial = _fit(spark, matrix[earlier], truth[earlier], settings, seed)
+    guesses = trial.predict(matrix[judged].to_numpy())
+    metrics = _metrics(
+        truth[judged], guesses, _category_shares(rows[earlier]).baseline(rows[judged])
+    )
+    *_, forest_auc, baseline_auc, _ = metrics[0]
+    if forest_auc <= max(baseline_auc, 0.5):
+        log.info("The baseline serves: AUC %.3f, to the forest's %.3f.", baseline_auc, forest_auc)
+        return baseline, metric_rows(metrics)
+    learnt = matrix[matured]
+    forest = _fit(spark, learnt, truth[matured], settings, seed)
+    watched = learnt.drop(columns="season", errors="ignore").filter(regex="^(?!node2vec_)")
+    watched = watched.assign(score=forest.predict(learnt.to_numpy())[:, 0])
+    return (
+        Trained(
+            "forest", replace(model, forest=forest), Reference.of(watched, rows["as_of"][matured])
+        ),
+        metric_rows(metrics + importances(forest, len(learnt))),
+    )
+
+
+def outlook(
+    features: DataFrame,
+    edges: DataFrame,
+    served: Served[Outlook] | None,
+    *,
+    as_of: date,
+    settings: PerformanceSettings,
+    seed: int,
+) -> tuple[DataFrame, pd.DataFrame]:
+    """merchant_performance and its drift."""
+    rows = to_pandas(features, dates_as_objects=True).astype({"revenue": float})
+    rows = rows.sort_values(KEY, ignore_index=True)
+    is_current = rows["as_of"] == as_of
+    current, drift = rows[is_current], pd.DataFrame()
+    model = served.model if served else Outlook({None: [1 / len(LABELS)] * len(LABELS)})
+    chances = model.baseline(current)
+    why: list[list[str]] = [[]] * len(current)
+    if served and model.forest and len(current):
+        vectors = None
+        if model.vectors is not None:
+            own = settings.node2vec.model_copy(update={"dimensions": model.vectors.shape[1]})
+            anchors = pd.DataFrame(model.vectors, model.anchors).reindex(current["merchant_id"])
+            vectors = np.zeros((len(rows), own.dimensions), np.float32)
+            vectors[is_current] = align(
+                aligned_vectors(current, edges, own, seed), anchors.to_numpy()
             )
+        matrix = _matrix(rows, model.forest.features, vectors)[is_current]
+        chances = model.forest.predict(matrix.to_numpy())
+        why = _reasons(model.forest, matrix, chances.round(9).argmax(axis=1))
+        drift = served.drift_of(matrix.assign(score=chances[:, 0]))
 
     scored = pd.DataFrame(chances, columns=[f"p_{label}" for label in LABELS]).assign(
-        merchant_id=rows["merchant_id"][current].to_numpy(),
+        merchant_id=current["merchant_id"].to_numpy(),
         predicted=np.array(LABELS)[chances.round(9).argmax(axis=1)],
-        model=model,
         reasons=pd.Series(why, dtype=object),
+        **names_of(served),
     )
     columns = tables.MERCHANT_PERFORMANCE.ddl(scored.columns)
-    return local_frame(spark, scored, columns), local_frame(spark, metrics, METRICS)
+    return local_frame(features.sparkSession, scored, columns), drift
+
+
+def judge(scores: DataFrame, labels: DataFrame, *, as_of: date) -> pd.DataFrame:
+    """The AUC of the outlook of 6 months ago, now that its labels are known."""
+    rows = to_pandas(scores.join(labels.select("merchant_id", "label"), "merchant_id"))
+
+    def mean_auc(label: np.ndarray, chances: np.ndarray) -> float:
+        return float(np.mean([auc(label == name, chances[:, n]) for n, name in enumerate(LABELS)]))
+
+    return as_served(rows, "label", [f"p_{label}" for label in LABELS], auc=mean_auc)
 
 
 def _reasons(forest: Forest, rows: pd.DataFrame, predicted: np.ndarray) -> list[list[str]]:
@@ -130,30 +210,40 @@ def _reasons(forest: Forest, rows: pd.DataFrame, predicted: np.ndarray) -> list[
     return reasons.strongest(pd.DataFrame({name: phrases(name) for name in names}), effects)
 
 
-def _category_shares(rows: pd.DataFrame, known: pd.Series) -> np.ndarray:
-    """The baseline: each label's share in the merchant's category, shrunk towards everyone's."""
-    counts = pd.DataFrame({label: known & (rows["label"] == label) for label in LABELS})
-    overall = (counts.sum() + 1) / (known.sum() + len(LABELS))
-    shrunk = counts.groupby(rows["category"].fillna("")).transform("sum") + 20 * overall
-    return shrunk.div(shrunk.sum(axis=1), axis=0).to_numpy(float)
+def _category_shares(known: pd.DataFrame) -> Outlook:
+    """The baseline: each label's share in a category, shrunk towards everyone's."""
+    counts = pd.DataFrame({label: known["label"] == label for label in LABELS})
+    overall = (counts.sum() + 1) / (len(known) + len(LABELS))
+    shrunk = counts.groupby(known["category"].fillna("")).sum() + 20 * overall
+    shares = shrunk.div(shrunk.sum(axis=1), axis=0)
+    return Outlook({None: overall.tolist(), **shares.T.to_dict("list")})
 
 
-def _matrix(
-    rows: pd.DataFrame, edges: DataFrame, settings: PerformanceSettings, seed: int
-) -> pd.DataFrame:
-    columns = [c for names in available_sets(rows, list(settings.features)).values() for c in names]
-    matrix = rows[[column for column in columns if column != "mcc"]].astype(float)
-    if "mcc" in columns:
+def _inputs(rows: pd.DataFrame, settings: PerformanceSettings) -> list[str]:
+    """The names of the forest's features."""
+    names = [c for own in available_sets(rows, list(settings.features)).values() for c in own]
+    if "mcc" in names:
+        names.remove("mcc")
         common = rows["mcc"].value_counts().sort_index().nlargest(_COMMON_MCCS).index
-        matrix = matrix.assign(**{f"mcc_{code}": rows["mcc"] == code for code in common})
+        names += [f"mcc_{code}" for code in common]
     if "movement" in settings.features:
-        # Early snapshots lack a past that today's have, so what is unknown counts as no movement.
-        matrix = matrix.fillna(dict.fromkeys(FEATURE_SETS["movement"], 0))
-        matrix = matrix.join(perspective(rows).fillna(0))
+        names += list(perspective(rows))
     if "node2vec" in settings.features:
-        vectors = aligned_vectors(rows, edges, settings.node2vec, seed)
-        matrix = matrix.join(pd.DataFrame(vectors).add_prefix("node2vec_"))
-    return matrix.fillna(_UNKNOWN).astype(np.float32)
+        names += [f"node2vec_{n}" for n in range(settings.node2vec.dimensions)]
+    return names
+
+
+def _matrix(rows: pd.DataFrame, names: list[str], vectors: np.ndarray | None) -> pd.DataFrame:
+    # Early snapshots lack a past that today's have, so what is unknown counts as no movement.
+    own = rows.fillna(dict.fromkeys(FEATURE_SETS["movement"], 0)).fillna(_UNKNOWN_NUMBERS)
+    codes = {name: rows["mcc"] == name[4:] for name in names if name.startswith("mcc_")}
+    parts = [
+        own,
+        pd.DataFrame(codes),
+        perspective(rows),
+        pd.DataFrame(vectors).add_prefix("node2vec_"),
+    ]
+    return pd.concat(parts, axis="columns").reindex(columns=names).fillna(0).astype(np.float32)
 
 
 def _fit(

@@ -1,22 +1,34 @@
 """merchant_watchlist: the chance that an outlet's revenue halves year on year, and why."""
 
 import logging
+from collections.abc import Iterable
+from dataclasses import dataclass
 from datetime import date
 
 import numpy as np
 import pandas as pd
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
-from sklearn.linear_model import LogisticRegression
 
 from spendgraph import tables
 from spendgraph.cadence import LONG_AGO, month_end
+from spendgraph.credit.calibration import Sigmoid, fit_sigmoid
 from spendgraph.frames import local_frame, no_rows, to_pandas
+from spendgraph.kernels.drift import Reference
 from spendgraph.kernels.forest import Forest
 from spendgraph.merchants import decline, reasons
 from spendgraph.merchants.activity import KEY, PERIOD_MONTHS
 from spendgraph.merchants.outlets import at_outlets
-from spendgraph.metrics import METRICS, MIN_JUDGED_ROWS, auc, calibration, importances
+from spendgraph.metrics import (
+    MIN_JUDGED_ROWS,
+    as_served,
+    auc,
+    calibration,
+    calibration_error,
+    importances,
+    metric_rows,
+)
+from spendgraph.models import Served, Trained, names_of
 from spendgraph.settings import WatchlistSettings
 from spendgraph.training import fit_forest
 
@@ -24,8 +36,51 @@ log = logging.getLogger(__name__)
 
 CUTOFF_AGES = range(PERIOD_MONTHS, 25, 3)
 """The months since each past cut-off that it learns from."""
-FEATURE_AGES = sorted({age + more for age in (0, *CUTOFF_AGES) for more in (0, PERIOD_MONTHS)})
-QUARTER_AGES = range(0, CUTOFF_AGES[-1] + 3 * max(decline.YEAR_AGO) + 1, 3)
+
+
+def feature_ages(cutoffs: Iterable[int]) -> list[int]:
+    """The snapshots that say who was eligible at cut-offs of these ages."""
+    return sorted({age + more for age in cutoffs for more in (0, PERIOD_MONTHS)})
+
+
+def quarter_ages(oldest_cutoff: int) -> range:
+    return range(0, oldest_cutoff + 3 * max(decline.YEAR_AGO) + 1, 3)
+
+
+@dataclass(frozen=True)
+class DeclineModel:
+    """Without a forest, the simple rule serves. It has a sigmoid once enough have declined."""
+
+    forest: Forest | None = None
+    sigmoid: Sigmoid | None = None
+
+    def predict(self, cases: pd.DataFrame) -> np.ndarray:
+        if self.forest:
+            return self.forest.predict(decline.signs(cases)[self.forest.features].to_numpy())[:, 0]
+        chances = decline.simple_rule(cases)
+        return self.sigmoid(chances) if self.sigmoid else chances
+
+
+def train(
+    quarters: DataFrame,
+    features: DataFrame,
+    identities: DataFrame,
+    *,
+    as_of: date,
+    settings: WatchlistSettings,
+    seed: int,
+) -> tuple[Trained[DeclineModel], pd.DataFrame]:
+    """The model and its metrics. The driver holds the quarters of outlets that have been eligible.
+
+    A forest that learns from earlier cut-offs is judged on the latest. If it beats the simple rule,
+    it learns again from them all, and serves.
+    """
+    matured = _cases(quarters, features, identities, as_of, CUTOFF_AGES).dropna(subset="declined")
+    forest, metrics = _forest(quarters.sparkSession, matured, as_of, settings, seed)
+    model = DeclineModel(forest) if forest else _calibrated_rule(matured)
+    watched = decline.signs(matured).assign(score=model.predict(matured))
+    reference = Reference.of(watched, matured["cutoff"]) if len(matured) else None
+    return Trained("forest" if forest else "baseline", model, reference), metric_rows(metrics)
 
 
 def watchlist(
@@ -33,39 +88,44 @@ def watchlist(
     features: DataFrame,
     identities: DataFrame,
     last_list: DataFrame,
+    served: Served[DeclineModel] | None,
     *,
     as_of: date,
-    settings: WatchlistSettings,
-    seed: int,
-) -> tuple[DataFrame, DataFrame]:
-    """The list and its metrics. The driver holds the quarters of outlets that have been eligible.
-
-    A forest that learns from earlier cut-offs is judged on the latest. If it beats the simple rule,
-    it learns again from them all, and serves.
-    """
-    spark = quarters.sparkSession
-    rows = _cases(
-        at_outlets(quarters, identities), at_outlets(features.select(KEY), identities), as_of
-    )
-    current, matured = rows[rows["cutoff"] == as_of], rows.dropna(subset="declined")
+    listed_share: float,
+) -> tuple[DataFrame, pd.DataFrame]:
+    """The list and its drift."""
+    spark, current = quarters.sparkSession, _cases(quarters, features, identities, as_of, [0])
     if current.empty:
         log.info("No outlet is scored. That takes an eligible one, and 12 months of history.")
-        return no_rows(spark, tables.MERCHANT_WATCHLIST), no_rows(spark, tables.MODEL_METRICS)
-    forest, metrics = _train(spark, matured, as_of, settings, seed)
-    warnings, signs = decline.warnings(current), decline.signs(current)
-    if forest:
-        chances = forest.predict(signs.to_numpy())[:, 0]
-        weights = reasons.effects(forest, signs, warnings, 0)
-    else:
-        chances, weights = _calibrated_rule(current, matured), np.ones((len(signs), len(warnings)))
+        return no_rows(spark, tables.MERCHANT_WATCHLIST), pd.DataFrame()
+    model = served.model if served else DeclineModel()
+    warnings, signs, chances = (
+        decline.warnings(current),
+        decline.signs(current),
+        model.predict(current),
+    )
+    weights = np.ones((len(signs), len(warnings)))
+    if model.forest:
+        weights = reasons.effects(model.forest, signs, warnings, 0)
     phrases = pd.DataFrame(dict(enumerate(warnings.values())))
     scored = pd.DataFrame({"p_decline": chances.round(12)}, current.index).assign(
-        reasons=reasons.strongest(phrases, weights), model="forest" if forest else "baseline"
+        reasons=reasons.strongest(phrases, weights), **names_of(served)
     )
     before = to_pandas(at_outlets(last_list, identities), dates_as_objects=True)
-    listed = ranked(scored, before, as_of, settings.listed_share).reset_index()
-    columns = tables.MERCHANT_WATCHLIST.ddl(listed.columns)
-    return local_frame(spark, listed, columns), local_frame(spark, metrics, METRICS)
+    listed = ranked(scored, before, as_of, listed_share).reset_index()
+    return (
+        local_frame(spark, listed, tables.MERCHANT_WATCHLIST.ddl(listed.columns)),
+        served.drift_of(signs.assign(score=chances)) if served else pd.DataFrame(),
+    )
+
+
+def judge(
+    scores: DataFrame, quarters: DataFrame, identities: DataFrame, *, as_of: date
+) -> pd.DataFrame:
+    """The AUC and the calibration of the list of 6 months ago, now that its outcomes are known."""
+    outcomes = _cases(quarters, scores, identities, as_of, [PERIOD_MONTHS])["declined"].dropna()
+    rows = to_pandas(at_outlets(scores, identities)).join(outcomes > 0, "merchant_id", how="inner")
+    return as_served(rows, "declined", "p_decline", auc=auc, calibration_error=calibration_error)
 
 
 def ranked(scored: pd.DataFrame, before: pd.DataFrame, as_of: date, share: float) -> pd.DataFrame:
@@ -83,8 +143,17 @@ def ranked(scored: pd.DataFrame, before: pd.DataFrame, as_of: date, share: float
     )
 
 
-def _cases(quarters: DataFrame, snapshots: DataFrame, as_of: date) -> pd.DataFrame:
-    """Those of this date and each cut-off: outlets eligible in either of its last two periods."""
+def _cases(
+    quarters: DataFrame,
+    features: DataFrame,
+    identities: DataFrame,
+    as_of: date,
+    ages: Iterable[int],
+) -> pd.DataFrame:
+    """Those of the cut-offs of these ages: outlets eligible in either of their last two periods."""
+    quarters, snapshots = (
+        at_outlets(rows, identities) for rows in (quarters, features.select(KEY))
+    )
     eligible = to_pandas(snapshots, dates_as_objects=True)
     money = ("revenue", "top_customer_revenue", "last_month_revenue")
     theirs = quarters.join(snapshots, "merchant_id", how="semi").withColumns(
@@ -97,10 +166,10 @@ def _cases(quarters: DataFrame, snapshots: DataFrame, as_of: date) -> pd.DataFra
         is_recent = eligible["as_of"].isin([cutoff, month_end(cutoff, PERIOD_MONTHS)])
         return decline.cases(trade, eligible["merchant_id"][is_recent], cutoff)
 
-    return pd.concat(at(month_end(as_of, age)) for age in (0, *CUTOFF_AGES))
+    return pd.concat(at(month_end(as_of, age)) for age in ages)
 
 
-def _train(
+def _forest(
     spark: SparkSession, matured: pd.DataFrame, as_of: date, settings: WatchlistSettings, seed: int
 ) -> tuple[Forest | None, list[tuple]]:
     def fit(rows: pd.DataFrame) -> Forest:
@@ -130,10 +199,10 @@ def _train(
     return forest, metrics + importances(forest, len(matured))
 
 
-def _calibrated_rule(current: pd.DataFrame, matured: pd.DataFrame) -> np.ndarray:
+def _calibrated_rule(matured: pd.DataFrame) -> DeclineModel:
     """The simple rule at the rate at which outlets have declined, once that is known."""
-    chances, declined = decline.simple_rule(current), matured["declined"] > 0
+    declined = matured["declined"].to_numpy() > 0
     if min(declined.sum(), (~declined).sum()) < 10:
-        return chances
-    fitted = LogisticRegression().fit(decline.simple_rule(matured)[:, None], declined)
-    return fitted.predict_proba(chances[:, None])[:, 1] if fitted.coef_.item() > 0 else chances
+        return DeclineModel()
+    sigmoid = fit_sigmoid(decline.simple_rule(matured), declined, np.ones(len(declined)))
+    return DeclineModel(sigmoid=sigmoid if sigmoid.slope > 0 else None)

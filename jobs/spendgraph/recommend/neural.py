@@ -147,7 +147,8 @@ class NeuralModel:
     graph: CoCustomerGraph
     head: Head
     merchant_vectors: np.ndarray  # zero outside the sample
-    regression: Ridge
+    weights: np.ndarray
+    intercepts: np.ndarray
     sees_customers: bool
 
     @classmethod
@@ -165,12 +166,14 @@ class NeuralModel:
             network.vectors(trainer.fields.customers),
         )
         graph = CoCustomerGraph.fit(visits, allowed & vectors.any(axis=1))
-        return cls(graph, network.head, vectors, regression, sees_customers)
+        return cls(
+            graph, network.head, vectors, regression.coef_.T, regression.intercept_, sees_customers
+        )
 
     def rank(self, visits: Visits, places: int) -> Ranking:
         found, _ = self.graph.retrieve(visits, places)
         description = _description(visits, self.merchant_vectors, self.sees_customers)
-        customers = self.regression.predict(description)[:, None]
+        customers = (description @ self.weights + self.intercepts)[:, None]
         logits = self.head.logits(customers, self.merchant_vectors[found.merchants])
         return found._replace(scores=expit(logits)).best(places)
 

@@ -47,6 +47,12 @@ class Outlets:
         idle = days_before(as_of, outlets["last_purchase"])
         return cls(outlets.set_index("merchant_id"), outlets[(idle >= 0) & (idle < trading_days)])
 
+    def still_trading(self, lists: pd.DataFrame, places: int) -> pd.DataFrame:
+        """The first places of each list, among the brands that have an outlet to suggest."""
+        lists = lists[lists["merchant_id"].isin(self.trading["brand_id"])]
+        lists = lists.assign(rank=lists.groupby("customer_id").cumcount() + 1)
+        return lists[lists["rank"] <= places].reset_index(drop=True)
+
     def place(
         self, lists: pd.DataFrame, bought: pd.DataFrame, people: pd.DataFrame
     ) -> pd.DataFrame:

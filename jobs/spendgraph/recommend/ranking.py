@@ -1,10 +1,8 @@
 """What every model returns."""
 
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
-
-from spendgraph.recommend.history import Visits
 
 
 class Ranking(NamedTuple):
@@ -25,9 +23,3 @@ class Ranking(NamedTuple):
         keys = np.where(self.merchants < 0, 1 << 32, self.merchants - (millionths << 32))
         kept = np.arange(len(keys))[:, None], np.argsort(keys, axis=1)[:, :places]
         return Ranking(self.merchants[kept], millionths[kept] / 1e6, self.because[kept])
-
-
-class Model(Protocol):
-    """A personal model. Each merchant that it ranks comes with a known one that explains it."""
-
-    def rank(self, visits: Visits, places: int) -> Ranking: ...

@@ -6,9 +6,11 @@ from datetime import date
 import numpy as np
 import pandas as pd
 
+from spendgraph.recommend.graph import GraphModel
 from spendgraph.recommend.history import Catalogue, History, Visits, labels
+from spendgraph.recommend.neural import NeuralModel
 from spendgraph.recommend.popularity import LocalPopularity
-from spendgraph.recommend.ranking import Model, Ranking
+from spendgraph.recommend.ranking import Ranking
 from spendgraph.recommend.settings import RecommendSettings
 
 POPULARITY = "popularity"
@@ -20,7 +22,7 @@ class Recommender:
     """Holds nothing about any one customer, so it serves those that it never saw."""
 
     name: str
-    model: Model | None
+    model: GraphModel | NeuralModel | None
     popularity: LocalPopularity
     catalogue: Catalogue
     as_of: date

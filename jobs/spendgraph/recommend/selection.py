@@ -7,19 +7,17 @@ import numpy as np
 import pandas as pd
 
 from spendgraph.errors import NotEnoughData
-from spendgraph.metrics import MIN_JUDGED_ROWS
+from spendgraph.metrics import METRICS, MIN_JUDGED_ROWS
 from spendgraph.recommend.graph import GraphModel
 from spendgraph.recommend.history import Catalogue, History, codes, days_before, labels
 from spendgraph.recommend.neural import NeuralModel, require_jax
 from spendgraph.recommend.popularity import LocalPopularity
-from spendgraph.recommend.ranking import Model
 from spendgraph.recommend.recommender import POPULARITY, Recommender
 from spendgraph.recommend.settings import RecommendSettings
 from spendgraph.recommend.split import TimeSplit
 
 MAX_JUDGED_CUSTOMERS = 20_000
 PLACES = 10
-METRIC_COLUMNS = ["candidate", "metric", "segment", "value", "baseline", "sample_size"]
 
 
 def choose(
@@ -65,7 +63,7 @@ def fit(
     seed: int,
 ) -> Recommender:
     """The named model, which will recommend only the allowed merchants."""
-    model: Model | None = None
+    model: GraphModel | NeuralModel | None = None
     if name == "graph":
         model = GraphModel.fit(history, allowed, settings.trading_days, seed)
     elif name == "neumf":
@@ -99,7 +97,7 @@ def _candidates(settings: RecommendSettings) -> list[str]:
 def _against_baseline(qualities: dict[str, pd.DataFrame]) -> pd.DataFrame:
     baseline = qualities[POPULARITY]["value"]
     frames = [each.assign(candidate=name, baseline=baseline) for name, each in qualities.items()]
-    metrics = pd.concat(frames, ignore_index=True)[METRIC_COLUMNS]
+    metrics = pd.concat(frames, ignore_index=True)[METRICS]
     return metrics.astype({"value": float, "baseline": float, "sample_size": int})
 
 

@@ -33,6 +33,9 @@ def explain_merchant(published: Published, merchant_id: str) -> Iterator[str]:
         """A month's table names the outlet as it was known then, by one of the same ids."""
         return next(iter(records(published.read(table, merchant_id=ids))), None)
 
+    def by(row: Row) -> str:
+        return ", ".join(filter(None, (row["model"], row["model_id"])))
+
     def because(row: Row) -> Iterator[str]:
         return (f"  - {reason}" for reason in (() if row["reasons"] is None else row["reasons"]))
 
@@ -41,19 +44,19 @@ def explain_merchant(published: Published, merchant_id: str) -> Iterator[str]:
         listed = f" Listed since {row['first_listed']}." if row["first_listed"] else ""
         yield (
             f"Watchlist: rank {row['rank']:,}, with a {row['p_decline']:.0%} chance that its"
-            f" revenue halves on last year ({row['model']}){moved}.{listed}"
+            f" revenue halves on last year ({by(row)}){moved}.{listed}"
         )
         yield from because(row)
     else:
         yield "Watchlist: not scored. It is too small or too new, or has stopped selling."
     if row := scores(tables.MERCHANT_PERFORMANCE):
         chances = ", ".join(f"{name} {row[f'p_{name}']:.0%}" for name in ("poor", "medium", "well"))
-        yield f"Outlook against its peers, which is mostly a rebound: {chances} ({row['model']})."
+        yield f"Outlook against its peers, which is mostly a rebound: {chances} ({by(row)})."
         yield from because(row)
     else:
         yield "Outlook: none, as it is not eligible."
     if row := scores(tables.MERCHANT_CREDIT):
-        yield f"Credit: grade {row['grade']}, {row['default_probability']:.1%} ({row['model']})."
+        yield f"Credit: grade {row['grade']}, {row['default_probability']:.1%} ({by(row)})."
         yield from because(row)
     else:
         yield "Credit: no grade."

@@ -8,7 +8,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
 from spendgraph import __version__, tables
 from spendgraph.cadence import Cadence, describe_dates
-from spendgraph.report import network
+from spendgraph.report import models, network
 from spendgraph.runtime.reader import Published
 
 Row = dict[str, Any]
@@ -16,15 +16,13 @@ Row = dict[str, Any]
 LISTED = 8
 """The length of each top list."""
 
-MODELS = {
-    "watchlist": ("merchant_watchlist", "baseline"),
-    "performance": ("merchant_performance", "baseline"),
-    "credit": ("merchant_credit", "baseline"),
-    "likelihood": ("likelihood_model", "baseline"),
-    "uplift": ("uplift_model", "baseline"),
-    "recommender": ("recommendations", "popularity"),
+_TRAINED_BY = {
+    "performance": "merchant_performance",
+    "credit": "merchant_credit",
+    "likelihood": "likelihood_model",
+    "recommender": "recommendations",
 }
-"""The job that trains each model, and the name that its baseline goes by."""
+"""For nights of format 1, which have no stored models: the job that trained each."""
 
 _LEADING_METRICS = ("auc", "auc_low", "auc_high", "rmse", "ndcg@10")
 _WHOLE_SEGMENTS = ("all", "later decisions")
@@ -46,6 +44,7 @@ def template(name: str) -> Template:
 
 def render(published: Published) -> str:
     lifts = published.read(tables.CAMPAIGN_LIFT, list(tables.CAMPAIGN_LIFT.columns))
+    standings, migration = models.standings(published), models.grade_migration(published)
     return template("page.html").render(
         version=__version__,
         night=published.night,
@@ -57,7 +56,11 @@ def render(published: Published) -> str:
         bad_rows=_bad_rows(published),
         campaigns=_campaigns(published, lifts),
         programme=next(iter(records(lifts[lifts["scope"] == "programme"])), None),
-        models={name: _model(published, name) for name in MODELS},
+        models={kind: _model(published, kind, standings.get(kind)) for kind in models.KINDS},
+        notices=list(models.notices(published)),
+        approval=published.settings.models.approval,
+        migration=migration,
+        migrated=models.describe_migration(migration),
         network=_network(published),
         watch=_watch(published),
     )
@@ -136,16 +139,21 @@ def _campaigns(published: Published, lifts: pd.DataFrame) -> list[Row]:
     return records(named(published, ordered))
 
 
-def _model(published: Published, name: str) -> Row | None:
-    """The newest training up to the night. Models train on different dates."""
-    job, baseline = MODELS[name]
-    builds = published.ledger.builds.get(job, {})
+def _model(published: Published, name: str, standing: models.Standing | None) -> Row | None:
+    """The model that served the night, with its figures from training."""
+    baseline = "popularity" if name == "recommender" else "baseline"
+    builds = published.ledger.builds.get(_TRAINED_BY.get(name, ""), {})
     as_of = max((day for day in builds if day <= published.night), default=None)
-    if as_of is None:
+    if standing:
+        as_of, served = standing.as_of, [standing.method]
+        metrics = models.training_metrics(published, standing.model_id)
+    elif as_of and not builds[as_of].model_ids and name not in published.settings.models.approval:
+        served = builds[as_of].models
+        metrics = published.read(tables.MODEL_METRICS, as_of=as_of, model=name)
+        metrics = metrics[metrics["segment"] != "served"]
+    else:
         return None
-    metrics = published.read(tables.MODEL_METRICS, as_of=as_of, model=name)
     metrics = metrics[metrics["candidate"] != baseline].sort_values(["metric", "segment"])
-    served = builds[as_of].models
     is_off = name == "uplift" and not published.settings.offers.uplift_weight
     if is_off:
         served = [baseline]
@@ -162,6 +170,7 @@ def _model(published: Published, name: str) -> Row | None:
     bands = first[first["metric"] == "calibration"].dropna(subset=["value", "baseline"])
     return {
         "as_of": as_of,
+        "standing": standing,
         "serving": serving,
         "baseline_serves": baseline in served,
         "is_off": is_off,

@@ -1,4 +1,4 @@
-"""What is published, what failed and why, and how old the models are."""
+"""What is published, what failed and why, and how the models are faring."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -6,6 +6,7 @@ from textwrap import fill
 
 from spendgraph import tables
 from spendgraph.cadence import describe_dates
+from spendgraph.report import models
 from spendgraph.runtime.ledger import Ledger, by_outcome
 from spendgraph.runtime.reader import Published
 
@@ -24,6 +25,7 @@ def status(published: Published) -> Iterator[str]:
         yield from _campaigns(published)
     else:
         yield "Nothing is published yet."
+    yield from models.notices(published)
     yield from _reconciliation(ledger)
     for job, failure in ledger.failures.items():
         yield f"FAILED: {job} for {failure.as_of}, at {failure.at:%F %R} UTC. {failure.message}"
@@ -38,12 +40,17 @@ def status(published: Published) -> Iterator[str]:
 
 
 def _models(published: Published) -> Iterator[str]:
-    for job, builds in published.ledger.builds.items():
-        as_of = max((day for day in builds if day <= published.night), default=None)
-        if as_of and builds[as_of].trained:
-            serving = " and ".join(builds[as_of].models) or "none"
-            age = (published.night - as_of).days
-            yield f"Model: {job} serves {serving}, trained on {as_of} ({age} days old)"
+    for kind, model in models.standings(published).items():
+        age = (published.night - model.as_of).days
+        yield f"Model: {kind} serves {model.method}, {model.model_id} ({age} days old)"
+        if drifted := model.moved("drifted"):
+            yield f"  DRIFT: {drifted}"
+        if watched := model.moved("watch"):
+            yield f"  To watch for drift: {watched}"
+        if model.accuracy:
+            yield f"  {'DECAY: ' * model.accuracy.has_decayed}{model.accuracy}"
+    if len(migration := models.grade_migration(published)):
+        yield models.describe_migration(migration)
 
 
 def _campaigns(published: Published) -> Iterator[str]:

@@ -4,15 +4,13 @@ from collections.abc import Iterator
 from datetime import date
 
 import pyarrow as pa
-from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from spendgraph import tables
 from spendgraph.declare import Table
-from spendgraph.frames import Blocks
+from spendgraph.frames import Blocks, Rows
 from spendgraph.kernels.groups import repeated
 
-_FOUND = "as_of date, broken tinyint, model string, model_as_of date, count_all long, twice long"
+_FOUND = "as_of date, broken tinyint, model_id string, count_all long, twice long"
 _SUSPECTS = 100
 
 
@@ -23,19 +21,21 @@ class BrokenRule(Exception):
         super().__init__(f"{table.name} for {as_of} breaks its rule: {rule}.")
 
 
-def check(frame: DataFrame, table: Table) -> dict[date, tuple[int, list[str]]]:
+def check(frame: Rows, table: Table) -> dict[date, tuple[int, list[str]]]:
     """Gives the number of rows and the models of each date, from one pass."""
+    if isinstance(frame, pa.Table):
+        return _check_few(frame, table)
     rules = [
         *table.rules,
         *(f"{name} IS NOT NULL" for name in table.key if name not in table.may_be_null),
     ]
     broken = F.coalesce(*(F.when(~F.expr(rule), n) for n, rule in enumerate(rules)))
-    models = [name for name in ("model", "model_as_of") if name in table.columns]
+    models = ["model_id"] * ("model_id" in table.columns)
     key = F.xxhash64("as_of", *table.key) if table.key else F.monotonically_increasing_id()
     rows = frame.select(
         "as_of",
         broken.cast("tinyint").alias("broken"),
-        *(models if table is not tables.MODEL_METRICS else []),
+        *models,
         key.alias("key"),
     )
     summary: dict[date, tuple[int, list[str]]] = {}
@@ -47,13 +47,21 @@ def check(frame: DataFrame, table: Table) -> dict[date, tuple[int, list[str]]]:
             raise BrokenRule(table, group.as_of, rules[group.broken])
         else:
             count, used = summary.get(group.as_of, (0, []))
-            model = " of ".join(str(part) for part in (group.model, group.model_as_of) if part)
+            model = group.model_id or ""
             summary[group.as_of] = count + group.count_all, sorted({*used, model} - {""})
     if suspects:  # among millions of keys, two may only share a hash
         same = frame.where(key.isin(suspects)).groupBy("as_of", *table.key).count()
         for row in same.where("count > 1").take(1):
             raise BrokenRule(table, row.as_of, f"one row for each {', '.join(table.key)}")
     return summary
+
+
+def _check_few(rows: pa.Table, table: Table) -> dict[date, tuple[int, list[str]]]:
+    assert not (table.rules and len(rows)), "rules are SQL, which takes Spark"
+    keys = rows.select(["as_of", *table.key]).to_pandas()
+    for as_of in keys["as_of"][keys.duplicated()]:
+        raise BrokenRule(table, as_of, f"one row for each {', '.join(table.key)}")
+    return {as_of: (count, []) for as_of, count in keys["as_of"].value_counts().items()}
 
 
 def _tally(rows: pa.Table) -> Iterator[pa.Table]:

@@ -90,7 +90,24 @@ class Build(BaseModel):
     tick: int
     settings: str
     models: list[str] = []
-    trained: bool = False
+    model_ids: list[str | None] = []
+    """Of the models that its job uses, in order."""
+
+
+class StoredModel(BaseModel):
+    kind: str
+    as_of: date
+    method: str
+    digest: str
+    fault: str | None = None
+    """Why it could not be read."""
+
+
+class Decision(BaseModel):
+    model_id: str
+    decision: str
+    night: date
+    """The newest that had been run."""
 
 
 class Failure(BaseModel):
@@ -115,6 +132,11 @@ class Ledger(BaseModel):
     changed: dict[str, dict[date, int]] = {}
     """When each date of each table last changed. An undated table has the one LONG_AGO."""
     builds: dict[str, dict[date, Build]] = {}
+    models: dict[str, StoredModel] = {}
+    """By model_id, in the order of their training."""
+    decisions: list[Decision] = []
+    served: dict[str, dict[date, str]] = {}
+    """For each kind of model, the one that scored each date."""
     begun: dict[str, int] = {}
     """By job and date, the attempts at a job that may fail that have not come back."""
     failures: dict[str, Failure] = {}

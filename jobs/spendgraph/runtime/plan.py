@@ -9,6 +9,7 @@ from spendgraph.cadence import DAY, LONG_AGO, Cadence, days_between, month_end
 from spendgraph.declare import Job, Progress, Read, Table, Window
 from spendgraph.errors import UserError
 from spendgraph.runtime.ledger import Build, Ledger, fingerprint
+from spendgraph.runtime.serving import Serving
 from spendgraph.settings import Settings
 
 Dates = dict[Job, set[date]]
@@ -17,7 +18,8 @@ _NEEDS = {"consent": '[sources.customers] or marketing.consent = "assume"'}
 
 class Plan:
     def __init__(self, jobs: list[Job], settings: Settings, ledger: Ledger) -> None:
-        self.ledger = ledger
+        self.ledger, self.serving = ledger, Serving(ledger, settings.models.approval)
+        self.backfilling = False
         self._sources = set(settings.sources)
         present = {*settings.sources, *["consent"] * settings.has_consent}
         self.skipped = {
@@ -27,6 +29,7 @@ class Plan:
         }
         self.jobs = [job for job in jobs if job not in self.skipped]
         self.producers = {table: job for job in self.jobs for table in job.writes}
+        self.trainers = {job.trains: job for job in self.jobs if job.trains}
 
     @property
     def absent(self) -> set[Table]:
@@ -51,13 +54,29 @@ class Plan:
     def build(self, job: Job, as_of: date) -> Build | None:
         return self.ledger.builds.get(job.name, {}).get(as_of)
 
+    def is_past(self, job: Job, as_of: date) -> bool:
+        """A past date keeps the models that it had."""
+        return self.backfilling or as_of < job.cadence.as_of(self.ledger.last_run)
+
+    def model_ids(self, job: Job, as_of: date) -> list[str | None]:
+        """The models that the job is to use for that date."""
+        is_past = self.is_past(job, as_of)
+        ids = [self.serving.choose(model.name, as_of, is_past) for model in job.uses.values()]
+        if job.shadow and job.model:
+            ids[0] = self.serving.awaiting(job.model.name, as_of)
+        return ids
+
+    def _is_trained(self, job: Job, as_of: date) -> bool:
+        """Whether a past date has a model, which is a record, and so is not trained again."""
+        if not (job.trains and self.is_past(job, as_of)):
+            return False
+        return bool(self.serving.stored(job.trains.name, as_of, as_of))
+
     def snapshots(self, read: Read, as_of: date) -> list[date]:
         """The dates of a derived table that a job for `as_of` reads."""
         producer = self.producers.get(read.table)
-        if not producer or producer.record or read.own:
+        if not producer or producer.record or read.own or read.served:
             return []
-        if read.newest:
-            return [producer.cadence.as_of(as_of)]
         start = self.ledger.history_start(as_of)
         return [
             day
@@ -78,8 +97,10 @@ class Plan:
             return [window._replace(last=min(window.last, sealed)) for window in windows]
         if not producer or table.final:
             return windows
-        if read.newest:
-            built = self.ledger.builds.get(producer.name, {})
+        built = self.ledger.builds.get(producer.name, {})
+        if read.served:
+            return [Window(w.as_of, d, d) for w in windows for d in built if w.first <= d <= w.last]
+        if read.own:
             newest = {
                 w.as_of: max((d for d in built if d <= w.last), default=LONG_AGO) for w in windows
             }
@@ -87,19 +108,30 @@ class Plan:
         return [Window(as_of, day, day) for as_of in dates for day in self.snapshots(read, as_of)]
 
     def inputs(self, wanted: Dates, *, models: bool) -> Dates:
-        """These builds and, in turn, all that they read."""
+        """These builds and, in turn, all that they read; with `models`, slower jobs' models too."""
         found: Dates = defaultdict(set, {job: set(dates) for job, dates in wanted.items()})
         for job in reversed(self.jobs):
             for read in job.reads.values():
-                if read.table in self.producers and (models or not read.newest):
+                if read.table in self.producers:
                     for as_of in list(found[job]):
-                        found[self.producers[read.table]].update(self.snapshots(read, as_of))
+                        if not self._is_trained(job, as_of):
+                            found[self.producers[read.table]].update(self.snapshots(read, as_of))
+            for trainer in self.trainers_of(job):
+                if models or trainer.cadence is job.cadence:
+                    found[trainer].update(map(trainer.cadence.as_of, found[job]))
         return found
 
+    def trainers_of(self, job: Job) -> list[Job]:
+        return [self.trainers[model] for model in job.uses.values() if model in self.trainers]
+
     def missing(self, job: Job, as_of: date) -> bool:
-        """Never built, or built with other settings, or from snapshots since rebuilt."""
+        """Never built, or built with other settings or models, or from snapshots since rebuilt."""
         build = self.build(job, as_of)
+        if self._is_trained(job, as_of):
+            return False
         if not build or build.settings != self.settings_hash(job):
+            return True
+        if build.model_ids != self.model_ids(job, as_of):
             return True
         if any(table.name not in self.ledger.versions for table in job.writes):
             return True
@@ -108,6 +140,18 @@ class Plan:
             for read in job.reads.values()
             for day in self.snapshots(read, as_of)
         )
+
+    def first_day(self, job: Job, as_of: date) -> date:
+        """The first day of data that can reach the job."""
+        firsts = [
+            month_end(window.first, producer.history_months) + DAY if producer else window.first
+            for read in job.reads.values()
+            for producer in [self.producers.get(read.table)]
+            for window in self.windows(read, [as_of])
+        ]
+        stored = (d for r in job.reads.values() for d in self.ledger.changed.get(r.table.name, ()))
+        earliest = min((d for d in stored if d > LONG_AGO), default=as_of)
+        return max(min(firsts), min(earliest, self.ledger.history_start(as_of)))
 
     def lacks_input(self, job: Job, as_of: date) -> bool:
         """Whether a snapshot that it reads has failed. It must not take that for no rows."""
@@ -121,6 +165,13 @@ class Plan:
     def stale(self, job: Job, as_of: date, *, undated: bool = False) -> bool:
         """Rows of its dates have arrived since it was built or, if asked, undated ones have."""
         build = self.build(job, as_of)
+        if self._is_trained(job, as_of):
+            return False
+        if job.trains and any(
+            self.ledger.models[model_id].fault
+            for model_id in self.serving.stored(job.trains.name, as_of, as_of)[-1:]
+        ):
+            return True
         for read in job.reads.values():
             if (
                 build
@@ -201,23 +252,22 @@ class Plan:
         Dates in the range are due unless built after `since_tick`. So is what they lack, and any
         later build that they or late rows have outdated.
         """
+        self.backfilling = True
         derived = [job for job in self.jobs if not job.record]
         nights = days_between(first, last)
         asked = {j: {j.cadence.as_of(night) for night in nights} for j in jobs if j in derived}
         reached: Dates = {}
         for job in derived:
-            if job in asked or any(
-                self.producers.get(r.table) in reached for r in job.reads.values()
-            ):
+            sources = [self.producers.get(read.table) for read in job.reads.values()]
+            if job in asked or reached.keys() & {*sources, *self.trainers_of(job)}:
                 later = {as_of for as_of in self.ledger.builds.get(job.name, {}) if as_of >= first}
                 reached[job] = later | asked.get(job, set())
         needed = self.inputs(reached, models=True)
 
         def due(job: Job, as_of: date) -> bool:
             build = self.build(job, as_of)
-            outright = (
-                job in asked and first <= as_of <= last and build and build.tick <= since_tick
-            )
+            is_asked = job in asked and first <= as_of <= last and not self._is_trained(job, as_of)
+            outright = is_asked and build and build.tick <= since_tick
             return outright or self.missing(job, as_of) or self.stale(job, as_of)
 
         for job in derived:
@@ -230,7 +280,6 @@ class Plan:
 
     def stale_dates(self) -> list[date]:
         """The dates that a backfill would change."""
-        builds = [
-            (j, d) for j in self.jobs if not j.record for d in self.ledger.builds.get(j.name, {})
-        ]
+        derived = [job for job in self.jobs if not (job.record or job.trains)]
+        builds = [(job, day) for job in derived for day in self.ledger.builds.get(job.name, {})]
         return sorted({as_of for job, as_of in builds if self.stale(job, as_of)})

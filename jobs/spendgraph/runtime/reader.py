@@ -21,6 +21,9 @@ from spendgraph.settings import Settings, is_uri
 if TYPE_CHECKING:
     from spendgraph.runtime.warehouse import Warehouse
 
+_LOGS = (tables.RUNS, tables.REVISIONS, tables.MODELS, tables.MODEL_DECISIONS)
+"""These are read as they stand, whatever the night."""
+
 
 class Published:
     """One published night; by default the newest."""
@@ -64,8 +67,13 @@ class Published:
         among = {name: v for name, v in among.items() if v is not None}
         among = {name: list(v) if isinstance(v, list | set) else [v] for name, v in among.items()}
         columns = list(columns or table.fields)
-        if table in (tables.RUNS, tables.REVISIONS) and table.name in self.ledger.versions:
-            return self._load(table, None, columns, among)
+        if table in _LOGS:
+            is_there = table.name in self.ledger.versions and all(among.values())
+            return (
+                self._load(table, None, columns, among)
+                if is_there
+                else pd.DataFrame(columns=columns)
+            )
         if table.name not in self.contents.index or not all(among.values()):
             return pd.DataFrame(columns=columns)
         as_of, version = self.contents.loc[table.name]

@@ -8,6 +8,8 @@ from datetime import UTC, date, datetime
 from logging.handlers import BufferingHandler
 from typing import Any
 
+import pandas as pd
+import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
@@ -15,9 +17,11 @@ from spendgraph import __version__, tables
 from spendgraph.cadence import LONG_AGO
 from spendgraph.declare import Job, Read, Table
 from spendgraph.errors import UserError, plain_cause
-from spendgraph.frames import arrow_table, no_rows, side_by_side
+from spendgraph.frames import Rows, arrow_table, no_rows, side_by_side
+from spendgraph.models import Served
 from spendgraph.runtime.checks import check
 from spendgraph.runtime.ledger import Build, Failure
+from spendgraph.runtime.models import ModelStore
 from spendgraph.runtime.plan import Plan
 from spendgraph.runtime.warehouse import Warehouse, among
 
@@ -31,6 +35,7 @@ class Runner:
     def __init__(self, warehouse: Warehouse, jobs: list[Job]) -> None:
         self.warehouse, self.ledger = warehouse, warehouse.ledger
         self.plan = Plan(jobs, warehouse.settings, warehouse.ledger)
+        self.store = ModelStore(warehouse)
         self._runs: list[dict[str, Any]] = []
 
     def inputs(self, reads: dict[str, Read], dates: list[date], tag: bool) -> dict[str, DataFrame]:
@@ -92,34 +97,62 @@ class Runner:
         if batch:
             yield batch
 
-    def _outputs(self, job: Job, dates: list[date]) -> dict[Table, DataFrame]:
+    def _models(self, job: Job, as_of: date) -> dict[str, Served | None]:
+        """Where one can't be read, the next in line is tried."""
+        while True:
+            ids = self.plan.model_ids(job, as_of)
+            loaded = {
+                name: self.store.load(model, model_id) if model_id else None
+                for (name, model), model_id in zip(job.uses.items(), ids, strict=True)
+            }
+            if ids == self.plan.model_ids(job, as_of):
+                return loaded
+
+    def _is_idle(self, job: Job, dates: list[date], models: dict[str, Served | None]) -> bool:
+        """Whether no model awaits its shadow scores, or nothing was served for it to judge."""
+        past = [self.plan.windows(read, dates) for read in job.reads.values() if read.served]
+        return bool(past and not any(past)) or (job.shadow and not next(iter(models.values())))
+
+    def _results(self, job: Job, dates: list[date]) -> list[Any]:
+        models = self._models(job, dates[0])
+        if self._is_idle(job, dates, models):
+            return [pd.DataFrame() for _ in job.writes]
         tag = not (job.dated or job.takes("dates"))
-        inputs: dict[str, Any] = self.inputs(job.reads, dates, tag)
+        inputs: dict[str, Any] = self.inputs(job.reads, dates, tag) | models
         if job.takes("progress"):
             inputs["progress"] = self.plan.progress(job, dates[0])
         if job.takes("dates"):
             inputs["dates"] = {as_of: self.plan.progress(job, as_of) for as_of in dates}
-        result = job.function(**inputs, as_of=dates[0]) if job.dated else job.function(**inputs)
-        outputs = {}
-        for table, frame in zip(job.writes, result if job.writes[1:] else [result], strict=True):
-            if job.dated:
-                frame = frame.withColumn("as_of", F.lit(dates[0]))
-            if table is tables.MODEL_METRICS:
-                frame = frame.withColumn("model", F.lit(job.model))
-            outputs[table] = frame.select(*table.fields)
-        return outputs
+        if job.dated:
+            inputs["as_of"] = dates[0]
+        with self.warehouse.checkpoints() if job.trains else nullcontext():
+            results = job.function(**inputs)
+        return list(results) if isinstance(results, tuple) else [results]
+
+    def _labelled(self, job: Job, table: Table, frame: Any, as_of: date) -> Rows:
+        """A job's result, with the columns that it leaves to the runner."""
+        labels: dict[str, Any] = {"as_of": as_of} if job.dated else {}
+        if job.model and table.shared:
+            labels["model"] = job.model.name
+        if isinstance(frame, pd.DataFrame):
+            rows = [pa.Table.from_pandas(frame.assign(**labels))] * bool(len(frame))
+            return arrow_table(rows, table.ddl())
+        return frame.withColumns({n: F.lit(v) for n, v in labels.items()}).select(*table.fields)
 
     def _replaced(self, job: Job, table: Table, dates: list[date]) -> str | None:
         if table.final:
             return None
         if table.record:
             return f"as_of > DATE '{self.ledger.sealed.get(table.name, LONG_AGO)}'"
-        return among("as_of", dates) + f" AND model = '{job.model}'" * (
-            table is tables.MODEL_METRICS
-        )
+        return f"{among('as_of', dates)} AND {job.own_rows(table)}".removesuffix(" AND true")
 
     def _build(self, job: Job, dates: list[date], runs: dict[date, dict[str, Any]]) -> None:
-        outputs = self._outputs(job, dates)
+        results = self._results(job, dates)
+        trained = results.pop(0) if job.trains else None
+        outputs = {
+            table: self._labelled(job, table, frame, dates[0])
+            for table, frame in zip(job.writes, results, strict=True)
+        }
         for table, found in side_by_side(
             lambda table: check(outputs[table], table), outputs
         ).items():
@@ -136,13 +169,17 @@ class Runner:
         # A retry finds the entries that are posted. Statements must stand or fall together.
         together = job.final and job.writes[1:]
         with self.warehouse.transaction(job.writes) if together else nullcontext():
-            self._commit(job, dates, outputs, runs)
+            self._write(job, dates, outputs, runs)
+            if trained:
+                days = self.plan.first_day(job, dates[0]), dates[0]
+                runs[dates[0]]["models"] = [self.store.add(job, trained, results[0], *days)]
+            self._vouch(job, dates, runs)
 
-    def _commit(
+    def _write(
         self,
         job: Job,
         dates: list[date],
-        outputs: dict[Table, DataFrame],
+        outputs: dict[Table, Rows],
         runs: dict[date, dict[str, Any]],
     ) -> None:
         # Until the last commit, the ledger must not vouch for these dates.
@@ -160,6 +197,10 @@ class Runner:
         side_by_side(write, outputs)
         for table in outputs:
             self.ledger.touch(table.name, dates)
+
+    def _vouch(self, job: Job, dates: list[date], runs: dict[date, dict[str, Any]]) -> None:
+        """Tell the ledger that these dates are built."""
+        builds = self.ledger.builds[job.name]
         if job.final:
             self.ledger.sealed |= {table.name: dates[0] for table in job.writes}
         elif job.record:  # the write has cleared what a failed night left
@@ -173,10 +214,19 @@ class Runner:
                 tick=self.ledger.tick,
                 settings=run["settings_hash"],
                 models=run["models"],
-                trained=bool(job.model),
+                model_ids=self.plan.model_ids(job, as_of),
             )
+            self._note_served(job, as_of)
         self.ledger.failures.pop(job.name, None)
         self.warehouse.save()
+
+    def _note_served(self, job: Job, as_of: date) -> None:
+        ids = self.plan.model_ids(job, as_of)
+        for model, model_id in zip(job.uses.values(), ids, strict=True):
+            if model_id and model.scores in job.writes:
+                served = self.ledger.served.setdefault(model.name, {})
+                if as_of not in served or not self.plan.is_past(job, as_of):
+                    served[as_of] = model_id
 
     @contextmanager
     def logged(self, job: str, dates: list[date]) -> Iterator[dict[date, dict[str, Any]]]:

@@ -16,6 +16,7 @@ _APPENDED = (
     tables.DELIVERY_LOG,
     tables.QUARANTINE,
     tables.CAMPAIGN_VERSIONS,
+    tables.MODELS,
 )
 
 
@@ -76,9 +77,8 @@ def _expire_scores(runner: Runner, last: date) -> None:
             expired = [d for d in expired if d not in (month_end(d), Cadence.WEEKLY.as_of(d))]
         if expired and scores:
             for table in scores:
-                warehouse.write(
-                    table, no_rows(warehouse.spark, table), replacing=among("as_of", expired)
-                )
+                old = f"{among('as_of', expired)} AND {job.own_rows(table)}"
+                warehouse.write(table, no_rows(warehouse.spark, table), replacing=old)
             for as_of in expired:
                 del builds[as_of]
             warehouse.save()
