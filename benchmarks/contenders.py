@@ -97,7 +97,7 @@ class Bank:
         """
         inputs, offers = self.inputs("salience"), self.settings.offers
         model = self.runner.store.load(pipeline.LIKELIHOOD, f"likelihood-{LAST_DAY}").model
-        sources = (inputs[name] for name in ("purchases", "customers", "merchants", "identities"))
+        sources = [inputs[name] for name in ("purchases", "customers", "merchants", "identities")]
         sales = marketable(*sources, self.settings.marketing)
         live = self.tonight(tables.CAMPAIGN_SALIENCE).where("status IN ('active', 'capped')")
         live = live.select("campaign_id", "salience", "audience_size").join(
@@ -105,7 +105,9 @@ class Bank:
         )
         people = [inputs[table] for table in ("profiles", "segments", "likelihoods")]
         if name == "ours":
-            rows, visits = with_merchants(live, inputs["catalogue"], inputs["identities"], sales)
+            rows, visits = with_merchants(
+                live, inputs["catalogue"], *sources, self.settings.marketing
+            )
             matcher = Matcher(Targeting(rows.assign(quota=None), offers, 0), model, LAST_DAY)
             return scored(matcher, customer_blocks(rows, *people, visits, inputs["events"]))
         rows = live.drop("extras", "brand").join(inputs["catalogue"], "merchant_id")

@@ -21,7 +21,11 @@ def manifest() -> Iterator[str]:
         cadence: [job.name for job in JOBS if job.cadence == cadence and not job.final]
         for cadence in (Cadence.WEEKLY, Cadence.MONTHLY)
     }
-    outputs = [tables.PURCHASES, *(table for job in JOBS for table in job.writes), tables.PUBLISHED]
+    outputs = [
+        tables.PURCHASES,
+        *(table for job in JOBS for table in job.writes if not table.copy),
+        tables.PUBLISHED,
+    ]
     yield json.dumps(listed | {"tables": sorted({t.name for t in outputs}), "jvm": JVM}, indent=1)
 
 

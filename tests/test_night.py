@@ -35,7 +35,7 @@ def test_every_declared_table_is_published(night):
     assert tables.ALL.keys() - night.keys() == {
         *("published", "revisions", "runs", "redelivered", "last_versions"),
         *("adjustments", "withheld_recommendations", "merchant_aliases", "brands"),
-        *("model_decisions", "shadow_scores"),
+        *("model_decisions", "shadow_scores", "packed_purchases", "packed_sellers"),
     }
 
 

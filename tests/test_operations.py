@@ -181,10 +181,9 @@ def test_killed_at_each_job(friday, tmp_path, monkeypatch):
     bank, undisturbed = friday.copy(tmp_path / "killed"), friday.copy(tmp_path / "undisturbed")
     undisturbed(SUNDAY)
     in_order = [JOBS[0], *sorted(JOBS[1:], key=lambda job: not job.final)]  # then the books
-    last_tables = [
-        [t for t in job.writes if t is not tables.MODEL_METRICS][-1].name for job in in_order
-    ]
-    for table in ("purchases", *last_tables):
+    own = ([t for t in job.writes if not t.shared] for job in in_order)
+    last_tables = [written[-1].name for written in own if written]
+    for table in ("purchases", *last_tables[:5], "models", *last_tables[5:]):
         kill_while_writing(bank, table, SUNDAY, monkeypatch)
         assert_same(bank.night(), friday.night())
     expected = undisturbed.night()

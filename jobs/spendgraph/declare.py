@@ -44,6 +44,8 @@ class Table:
     """Columns of the key that some rows lack."""
     money: bool = False
     """An erased customer's rows stay, under a token."""
+    copy: bool = False
+    """Only another layout of rows that its readers also declare. It is never published."""
     shared: bool = False
     """Several jobs write it, each the rows of one `model`."""
 
@@ -142,7 +144,7 @@ class Job:
     A function that takes `as_of` is called once for each date. One that doesn't builds many
     dates in one pass: each row of its dated inputs carries the `as_of` that may see it. One that
     takes `dates` gets its inputs as they are stored, and the Progress of each date.
-    Each frame is read twice, to check it and to write it, so the function caches what is costly.
+    A frame may be read twice, to check it and to write it, so the function caches what is costly.
     A few rows may come as a pandas frame, if their table has no rules.
     """
 
@@ -176,6 +178,10 @@ class Job:
     @property
     def record(self) -> bool:
         return self.writes[0].record
+
+    @property
+    def copies(self) -> bool:
+        return self.writes[0].copy
 
     @property
     def may_fail(self) -> bool:

@@ -10,9 +10,9 @@ import gc
 import operator
 import pickle
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial, reduce
+from functools import cache, partial, reduce
 from inspect import signature
 from itertools import islice
 from typing import Any
@@ -37,10 +37,16 @@ type Rows = DataFrame | pa.Table
 """On the executors, or on the driver."""
 
 
-def arrow_schema(columns: str) -> pa.Schema:
+@cache
+def spark_schema(columns: str) -> StructType:
     parsed = StructType.fromDDL(columns)
     assert isinstance(parsed, StructType)
-    return as_arrow(parsed)
+    return parsed
+
+
+@cache
+def arrow_schema(columns: str) -> pa.Schema:
+    return as_arrow(spark_schema(columns))
 
 
 def as_arrow(schema: StructType) -> pa.Schema:
@@ -83,8 +89,8 @@ def local_frame(
 
 def no_rows(spark: SparkSession, table: Table) -> DataFrame:
     """An empty frame that the optimiser knows to be empty."""
-    blanks = (F.lit(None).cast(column.type).alias(name) for name, column in table.fields.items())
-    return spark.range(1).limit(0).select(*blanks)
+    blanks = (f"CAST(NULL AS {column.type}) AS `{name}`" for name, column in table.fields.items())
+    return spark.range(1).limit(0).selectExpr(*blanks)
 
 
 def to_pandas(frame: DataFrame, dates_as_objects: bool = False, **options: Any) -> pd.DataFrame:
@@ -98,16 +104,38 @@ def total(rows: DataFrame, column: str) -> np.ndarray | None:
     return np.sum(arrays, axis=0)[0] if arrays else None
 
 
+def is_in(expression: str, values: Iterable[str]) -> Column:
+    """`isin` for many texts, which makes a dozen calls to Java for each. In hex, none is SQL."""
+    listed = ", ".join(
+        f"CAST(X'{value.encode().hex()}' AS STRING)" for value in sorted(set(values))
+    )
+    return F.expr(f"{expression} IN ({listed})" if listed else "false")
+
+
 def cents() -> Column:
     """The amount as a whole number. Spark's decimal arithmetic is several times slower."""
     return F.rint(F.col("amount").cast("double") * 100).cast("long").alias("cents")
 
 
+def thousandths(amount: Column | None = None) -> Column:
+    amount = F.col("amount") if amount is None else amount
+    return F.rint(amount.cast("double") * 1000).cast("long")
+
+
 def revenue(amount: Column | None = None) -> Column:
     """The sum of amounts, exact in a currency with three decimals too."""
-    amount = F.col("amount") if amount is None else amount
-    thousandths = F.rint(amount.cast("double") * 1000).cast("long")
-    return (F.sum(thousandths).cast("decimal(20,0)") / 1000).cast("decimal(18,3)")
+    return (F.sum(thousandths(amount)).cast("decimal(20,0)") / 1000).cast("decimal(18,3)")
+
+
+def bucket_of(key: str) -> Column:
+    return F.pmod(F.xxhash64(key), F.lit(BUCKETS)).cast("smallint")
+
+
+def parcel(rows: pa.Table, compression: str | None = None) -> bytes:
+    sink, options = pa.BufferOutputStream(), pa.ipc.IpcWriteOptions(compression=compression)
+    with pa.ipc.new_stream(sink, rows.schema, options=options) as writer:
+        writer.write(rows)
+    return sink.getvalue().to_pybytes()
 
 
 def _pack(name: str, rows: pa.Table, buckets: np.ndarray) -> pa.Table:
@@ -116,12 +144,7 @@ def _pack(name: str, rows: pa.Table, buckets: np.ndarray) -> pa.Table:
     ordered = rows.take(order).combine_chunks()
     sizes = np.bincount(buckets)
     filled, starts = np.flatnonzero(sizes), np.cumsum(sizes) - sizes
-    contents = []
-    for bucket in filled:
-        sink = pa.BufferOutputStream()
-        with pa.ipc.new_stream(sink, rows.schema) as writer:
-            writer.write(ordered.slice(starts[bucket], sizes[bucket]))
-        contents.append(sink.getvalue().to_pybytes())
+    contents = [parcel(ordered.slice(starts[bucket], sizes[bucket])) for bucket in filled]
     return pa.table([filled, [name] * len(filled), contents], _PARCEL.names).cast(_PARCEL)
 
 
@@ -138,22 +161,20 @@ class Blocks:
         self._parcels, self._schemas = parcels.repartition("bucket"), schemas
 
     @classmethod
-    def by(cls, key: str, **frames: DataFrame) -> Blocks:
-        bucket = F.pmod(F.xxhash64(key), F.lit(BUCKETS)).cast("smallint")
+    def by(cls, key: str, stored: Mapping[str, DataFrame] = {}, /, **frames: DataFrame) -> Blocks:
+        """`stored` has more rows of these frames, as the `bucket` and `content` of parcels."""
+        bucket = bucket_of(key)
         parcels = [
             frame.withColumn("bucket", bucket).mapInArrow(partial(_pack_partition, name), _PARCELS)
             for name, frame in frames.items()
         ]
+        parcels += [rows.select("bucket", F.lit(name), "content") for name, rows in stored.items()]
         schemas = {name: as_arrow(frame.schema) for name, frame in frames.items()}
         return cls(reduce(DataFrame.union, parcels), schemas)
 
     def cache(self) -> Blocks:
         self._parcels.cache()
         return self
-
-    def load(self) -> None:
-        """Cache them now, rather than at their first use."""
-        self._parcels.cache().count()
 
     def map(self, kernel: Kernel, columns: str) -> DataFrame:
         """Call the kernel on each block, with an Arrow table by keyword for each frame."""
@@ -168,7 +189,9 @@ class Blocks:
             if not parts:
                 return
             inputs = {
-                name: pa.concat_tables(parts.pop(name, [schema.empty_table()])).combine_chunks()
+                name: pa.concat_tables(
+                    parts.pop(name, [schema.empty_table()]), promote_options="permissive"
+                ).combine_chunks()
                 for name, schema in schemas.items()
             }
             for rows in kernel(**inputs):

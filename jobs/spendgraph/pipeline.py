@@ -11,7 +11,7 @@ from spendgraph.campaigns import lift, offers, salience, uplift_training
 from spendgraph.campaigns.uplift import UpliftModel
 from spendgraph.credit import decisions
 from spendgraph.credit.scorecard import Scorecard
-from spendgraph.customers import likelihood, profiles
+from spendgraph.customers import likelihood, packed, profiles
 from spendgraph.customers.model import LikelihoodModel
 from spendgraph.declare import Job, Model
 from spendgraph.kernels.habits import HISTORY_DAYS, MONTH_DAYS
@@ -262,6 +262,15 @@ def _scoring(s: Settings) -> list[Job]:
             optional=True,
         ),
         Job(
+            "packed_purchases",
+            partial(packed.pack),
+            reads={"purchases": t.PURCHASES.trailing(months=1)},
+            writes=(t.PACKED_PURCHASES, t.PACKED_SELLERS),
+            cadence=MONTHLY,
+            needs=("consent",),
+            history_months=1,
+        ),
+        Job(
             "profiles",
             partial(
                 profiles.profiles,
@@ -269,7 +278,12 @@ def _scoring(s: Settings) -> list[Job]:
                 open_categories=s.likelihood.open_categories,
                 tier_scale=s.offers.tier_scale,
             ),
-            reads=last_year | located,
+            reads={
+                "packed": t.PACKED_PURCHASES.months_ago(range(1, 13)),
+                "sellers": t.PACKED_SELLERS.months_ago(range(1, 13)),
+                **last_year,
+                **located,
+            },
             uses={"served": LIKELIHOOD},
             writes=(
                 t.PURCHASE_LIKELIHOOD,

@@ -115,7 +115,6 @@ class MerchantSettings(Section):
     diversity_by: Literal["category", "mcc"] = doc("category", "Of category_diversity")
     exact_vertices: Count = doc(5000, "Path measures are exact up to this many merchants")
     sampled_sources: Annotated[int, Field(ge=16)] = doc(1000, "Sources of paths in larger graphs")
-    max_edges: Count = doc(150_000_000, "The driver holds each month's graph; larger is refused")
     places_radius_km: Positive = doc(0.2, "Places this near a merchant are counted")
 
 

@@ -271,6 +271,9 @@ MERCHANT_IDENTITIES = Table(
         "stem": text("The name without processor, numbers and legal form; null if opaque"),
         "store": text("The store number in the name"),
         "processor": text("The payment processor's prefix in the name"),
+        "moved_on": day(
+            "When its brand, outlet or confidence last changed; null if not since it came"
+        ),
         "marketable": Column("boolean", "False if only private purchases have shown this id"),
     },
     NIGHTLY,
@@ -448,6 +451,25 @@ MERCHANT_CREDIT = Table(
 
 # Marketing: made from consenting customers' non-sensitive purchases of the last 365 days.
 
+PACKED_PURCHASES = Table(
+    "packed_purchases",
+    "For the pipeline's own use: every purchase of the month, by bucket of customers.",
+    {
+        "bucket": Column("int", "A hash of the customer_id, from 0 to 255"),
+        "content": Column("binary", "An Arrow stream of customer_id, date, seller and thousandths"),
+    },
+    MONTHLY,
+    key=("bucket",),
+    copy=True,
+)
+PACKED_SELLERS = Table(
+    "packed_sellers",
+    "For the pipeline's own use: what each seller of packed_purchases stands for.",
+    {"seller": count("A hash of the other three"), **MERCHANT, **TRADE},
+    MONTHLY,
+    key=("seller",),
+    copy=True,
+)
 MERCHANT_CATALOGUE = Table(
     "merchant_catalogue",
     "One row per outlet that marketing may know of.",

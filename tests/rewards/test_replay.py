@@ -203,7 +203,8 @@ def grouped(*new_days, confidence=0.9, former=(), purchases=9):
     """Rules under which m and n are two outlets of one brand."""
     rows = [("m", "m", "brand:b", 1, former, purchases), ("n", "n", "brand:b", confidence, (), 5)]
     named = Advertisers(
-        ["m", "brand:b", "brand:old"], pd.DataFrame([(*row, True) for row in rows], columns=COLUMNS)
+        ["m", "brand:b", "brand:old"],
+        pd.DataFrame([(*row, True, None) for row in rows], columns=COLUMNS),
     )
     return RULES._replace(advertisers=named, new_days={on(day) for day in new_days})
 

@@ -96,10 +96,17 @@ def test_spark_and_deltalake_take_turns_at_one_table_past_their_checkpoints(spar
         for number in range(25):
             rows = arrow_table([("transactions", "a.csv", number, "bad")], table.ddl())
             by_spark = number in (0, 10, 24)
-            warehouse.write(table, as_frame(spark, rows) if by_spark else rows, replacing=None)
+            warehouse.write(
+                table,
+                as_frame(spark, rows) if by_spark else rows,
+                replacing=f"row = {number}" if by_spark else None,
+            )
     assert len(list(project.warehouse.glob("quarantine/_delta_log/*.checkpoint.parquet"))) >= 2
     spark._jvm.org.apache.spark.sql.delta.DeltaLog.clearCache()
-    assert warehouse.read(table).count() == len(project.read("quarantine")) == 25
+    by_spark = spark.read.format("delta").load(warehouse.path(table.name))
+    assert (
+        by_spark.count() == warehouse.read(table).count() == len(project.read("quarantine")) == 25
+    )
 
 
 def test_a_session_that_was_running_gets_our_settings(spark, project):

@@ -7,6 +7,7 @@ from pyspark.sql import functions as F
 
 from spendgraph.campaigns.salience import reported, this_use
 from spendgraph.campaigns.trials import PAIR
+from spendgraph.frames import is_in
 
 
 def issue(
@@ -26,6 +27,4 @@ def issue(
 
 def draws_of(draws: DataFrame, campaigns: list[Row]) -> DataFrame:
     began = {row.campaign_id: row.began for row in campaigns}
-    return draws.where(
-        F.col("campaign_id").isin(list(began)) & this_use(began, F.date_add("as_of", 1))
-    )
+    return draws.where(is_in("campaign_id", began) & this_use(began, F.date_add("as_of", 1)))

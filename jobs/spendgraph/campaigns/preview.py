@@ -8,7 +8,6 @@ from pyspark.sql import DataFrame
 
 from spendgraph.campaigns import progress, salience
 from spendgraph.campaigns.audiences import Targeting
-from spendgraph.customers.consent import marketable
 from spendgraph.errors import UserError
 from spendgraph.kernels.habits import HISTORY_DAYS
 from spendgraph.kernels.incremental import detectable_spend, holdout_needed
@@ -23,15 +22,9 @@ def preview(
     campaign: DataFrame, inputs: dict[str, DataFrame], as_of: date, settings: Settings
 ) -> Iterator[str]:
     """`inputs` are the salience job's."""
-    sales = marketable(
-        inputs["purchases"],
-        inputs["customers"],
-        inputs["merchants"],
-        inputs["identities"],
-        settings.marketing,
-    )
+    sources = ("catalogue", "purchases", "customers", "merchants", "identities")
     listed, visits = salience.with_merchants(
-        campaign, inputs["catalogue"], inputs["identities"], sales
+        campaign, **{name: inputs[name] for name in sources}, marketing=settings.marketing
     )
     people = {name: inputs[name] for name in ("profiles", "segments", "likelihoods")}
     blocks = salience.customer_blocks(

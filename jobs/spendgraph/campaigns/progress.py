@@ -10,7 +10,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from spendgraph.cadence import DAY
-from spendgraph.frames import to_pandas
+from spendgraph.frames import is_in, to_pandas
 from spendgraph.kernels.pacing import SILENT_NIGHTS, History, Priors, Terms, pace
 from spendgraph.settings import FeeSettings
 
@@ -58,7 +58,7 @@ def histories(
         )
         .union(daily(acceptances(events), F.col("accepted_on"), "acceptances", F.lit(1)))
     )
-    listed = F.col("campaign_id").isin(list(campaigns["campaign_id"]))
+    listed = is_in("campaign_id", campaigns["campaign_id"])
     days = to_pandas(
         steps.where(listed).groupBy("campaign_id", "date", "step").agg(F.sum("n").alias("n"))
     )

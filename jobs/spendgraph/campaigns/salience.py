@@ -18,9 +18,9 @@ from spendgraph.campaigns.matching import Matcher
 from spendgraph.campaigns.uplift import UpliftModel
 from spendgraph.customers.consent import marketable
 from spendgraph.customers.model import LikelihoodModel
-from spendgraph.frames import Blocks, cents, local_frame, no_rows, to_pandas
+from spendgraph.frames import Blocks, cents, is_in, local_frame, no_rows, to_pandas
 from spendgraph.kernels.pacing import Priors
-from spendgraph.merchants.outlets import advertisers, at_advertisers
+from spendgraph.merchants.outlets import advertisers, at_advertisers, near_advertisers
 from spendgraph.models import Served
 from spendgraph.rewards.entries import since
 from spendgraph.settings import FeeSettings, MarketingSettings, OfferSettings
@@ -57,9 +57,14 @@ def salience(
 ) -> tuple[DataFrame, DataFrame]:
     """customer_salience and campaign_salience. Customers x campaigns exists only block by block."""
     spark = versions.sparkSession
-    sales = marketable(purchases, customers, merchants, identities, marketing)
     listed, visits = with_merchants(
-        reported(versions, as_of, min(refund_days, REPORTED_DAYS)), catalogue, identities, sales
+        reported(versions, as_of, min(refund_days, REPORTED_DAYS)),
+        catalogue,
+        purchases,
+        customers,
+        merchants,
+        identities,
+        marketing,
     )
     if listed.empty:
         return no_rows(spark, tables.CUSTOMER_SALIENCE), no_rows(spark, tables.CAMPAIGN_SALIENCE)
@@ -123,21 +128,34 @@ def this_use(began: dict[str, date], day: Column) -> Column:
 
 
 def with_merchants(
-    campaigns: DataFrame, catalogue: DataFrame, identities: DataFrame, sales: DataFrame
+    campaigns: DataFrame,
+    catalogue: DataFrame,
+    purchases: DataFrame,
+    customers: DataFrame,
+    merchants: DataFrame,
+    identities: DataFrame,
+    marketing: MarketingSettings,
 ) -> tuple[pd.DataFrame, DataFrame]:
     """The campaigns with their advertisers' facts; and customers' visits to those and rivals."""
     listed = to_pandas(campaigns.drop("extras"), dates_as_objects=True)
     named = advertisers(businesses(listed), identities)
+    sales = marketable(
+        near_advertisers(purchases, named), customers, merchants, identities, marketing
+    )
     outlets = local_frame(sales.sparkSession, zip(named.all_outlets()), "merchant_id string")
     shops = named.facts(to_pandas(catalogue.join(F.broadcast(outlets), "merchant_id", how="semi")))
     listed = listed.merge(shops.assign(is_known=True), on="merchant_id", how="left")
     theirs = (
         at_advertisers(sales, named).select("customer_id", "merchant_id", "date", cents()).cache()
     )
-    visits = theirs.groupBy("customer_id", "merchant_id").agg(
-        F.count("*").alias("purchases"),
-        (F.sum("cents") / 100).alias("spend"),
-        F.max("date").alias("last_purchase"),
+    visits = (
+        theirs.groupBy("customer_id", "merchant_id")
+        .agg(
+            F.count("*").alias("purchases"),
+            (F.sum("cents") / 100).alias("spend"),
+            F.max("date").alias("last_purchase"),
+        )
+        .cache()
     )
     tops = visits.groupBy("merchant_id").agg(
         F.max("purchases").alias("top_purchases"), F.max("spend").alias("top_spend")
@@ -161,7 +179,7 @@ def customer_blocks(
     visits: DataFrame,
     events: DataFrame,
 ) -> Blocks:
-    relevant = F.col("category").isin(list(campaigns["category"].dropna().unique()))
+    relevant = is_in("category", campaigns["category"].dropna())
     return Blocks.by(
         "customer_id",
         profiles=profiles.drop("as_of"),

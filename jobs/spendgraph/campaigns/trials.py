@@ -6,8 +6,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from spendgraph.customers.consent import consenting, without_sensitive
-from spendgraph.frames import local_frame
-from spendgraph.merchants.outlets import advertisers, at_advertisers
+from spendgraph.merchants.outlets import advertisers, at_advertisers, near_advertisers
 from spendgraph.settings import MarketingSettings
 
 PAIR = ["campaign_id", "customer_id"]
@@ -27,9 +26,8 @@ def with_purchases(
     `ids` are the draws' advertisers. `day` counts from the draw, whose offer is shown on day 1.
     """
     named, draws = advertisers(ids, identities), consenting(draws, customers, marketing).cache()
-    related = local_frame(draws.sparkSession, zip(named.related()), "merchant_id string")
-    theirs = purchases.join(F.broadcast(related), "merchant_id", how="semi")
-    theirs = theirs.select("customer_id", "merchant_id", "date", "amount", "mcc", "category")
-    allowed = without_sensitive(theirs.cache(), merchants, identities, marketing)
+    allowed = without_sensitive(
+        near_advertisers(purchases, named), merchants, identities, marketing
+    )
     rows = draws.join(at_advertisers(allowed, named), ["customer_id", "merchant_id"], how="inner")
     return draws, rows.withColumn("day", F.datediff("date", "as_of"))

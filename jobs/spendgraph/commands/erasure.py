@@ -14,7 +14,7 @@ from spendgraph import tables
 from spendgraph.commands.night import writing
 from spendgraph.declare import Job, Table
 from spendgraph.errors import UserError
-from spendgraph.frames import local_frame
+from spendgraph.frames import local_frame, no_rows
 from spendgraph.ingest.erased import Erasures, keyed_hash, read_key
 from spendgraph.ingest.spellings import read_id
 from spendgraph.runtime.publish import publish
@@ -39,7 +39,7 @@ def erase(warehouse: Warehouse, jobs: list[Job], customer_ids: list[str]) -> Non
         holding = [
             table
             for table in tables.ALL.values()
-            if "customer_id" in table.columns
+            if ("customer_id" in table.columns or table.copy)
             and warehouse.files.exists(warehouse.path(f"{table.name}/_delta_log"))
         ]
         for table in holding:
@@ -54,7 +54,11 @@ def erase(warehouse: Warehouse, jobs: list[Job], customer_ids: list[str]) -> Non
             counts = {
                 table.name: _erase_from(warehouse, table, named, Erasures(key, ledger.erased))
                 for table in holding
+                if not table.copy
             }
+            for table in (table for table in holding if table.copy):  # the next run packs again
+                warehouse.write(table, no_rows(warehouse.spark, table), replacing="true")
+                ledger.builds.pop(tables.PACKED_PURCHASES.name, None)
             runs[night]["row_counts"] = {name: count for name, count in counts.items() if count}
             if not any(counts.values()):
                 log.warning("No table holds that customer_id. It is kept out from now on.")

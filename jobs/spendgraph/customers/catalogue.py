@@ -6,15 +6,15 @@ from pyspark.sql import functions as F
 
 from spendgraph import tables
 from spendgraph.frames import to_pandas
-from spendgraph.merchants.trade import described, located, tally
+from spendgraph.merchants.trade import described, located
 
 
 def catalogue(
-    sales: DataFrame, merchants: DataFrame, postal_codes: DataFrame, identities: DataFrame
+    tallies: DataFrame, merchants: DataFrame, postal_codes: DataFrame, identities: DataFrame
 ) -> pd.DataFrame:
-    """The outlets of these marketable sales, and those of the source that have none yet."""
+    """The outlets of these tallied marketable sales, and those of the source with none yet."""
     known = located(merchants.drop("brand"), postal_codes)
-    trading = described(tally(sales, ["merchant_id"]), known, ["merchant_id"])
+    trading = described(tallies, known, ["merchant_id"])
     columns = list(tables.MERCHANT_CATALOGUE.columns)
     waiting = known.withColumns({"purchases": F.lit(0)})
     brands = identities.select("merchant_id", *tables.BRAND)

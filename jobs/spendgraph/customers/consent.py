@@ -3,10 +3,14 @@
 from datetime import date
 from functools import reduce
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from spendgraph.cadence import DAY
+from spendgraph.frames import is_in
 from spendgraph.merchants.outlets import at_outlets, one_per_outlet
 from spendgraph.merchants.visits import customer_hash
 from spendgraph.settings import MarketingSettings
@@ -31,6 +35,13 @@ def with_consent(rows: DataFrame, customers: DataFrame, settings: MarketingSetti
     )
 
 
+def consents(ids: pa.Array, answers: pa.Table, settings: MarketingSettings) -> np.ndarray:
+    """The same for a kernel. `answers` has the customer_id and marketing_consent of its block."""
+    answer = answers["marketing_consent"].take(pc.index_in(ids, answers["customer_id"]))
+    is_assumed = pc.and_(pc.invert(pc.starts_with(ids, TOKEN_PREFIX)), settings.consent == "assume")
+    return pc.coalesce(answer, is_assumed).to_numpy()
+
+
 def _among(rows: DataFrame, customers: DataFrame, how: str) -> DataFrame:
     """Spark looks up a 64-bit hash twice as fast as a text."""
     return rows.join(customers.select(customer_hash()), customer_hash() == F.col("customer"), how)
@@ -38,7 +49,7 @@ def _among(rows: DataFrame, customers: DataFrame, how: str) -> DataFrame:
 
 def is_sensitive(settings: MarketingSettings) -> Column:
     """Of a row with an mcc and a category."""
-    listed = (F.lower(name).isin(values) for name, values in settings.sensitive.items() if values)
+    listed = (is_in(f"lower({name})", values) for name, values in settings.sensitive.items())
     return F.coalesce(reduce(Column.__or__, listed, F.lit(False)), F.lit(False))
 
 
@@ -49,7 +60,8 @@ def usually_sensitive(purchases: DataFrame, settings: MarketingSettings) -> Data
 
 def _codes(rows: DataFrame, settings: MarketingSettings) -> DataFrame:
     coded = rows.where(F.col("mcc").isNotNull() | is_sensitive(settings))
-    return coded.groupBy("merchant_id", "mcc", "category").count()
+    times = F.col("count") if "count" in rows.columns else F.lit(1)  # rows may be tallied already
+    return coded.groupBy("merchant_id", "mcc", "category").agg(F.sum(times).alias("count"))
 
 
 def _usually_sensitive(codes: DataFrame, settings: MarketingSettings, *by: str) -> DataFrame:
@@ -109,10 +121,20 @@ def marketable_outlets(
     settings: MarketingSettings,
 ) -> tuple[DataFrame, DataFrame]:
     """The same purchases by outlet, and those outlets' rows of the merchants source."""
-    sales = marketable(purchases, customers, merchants, identities, settings)
-    sensitive = sensitive_merchants(purchases, merchants, identities, settings)
-    allowed = merchants.join(F.broadcast(sensitive), "merchant_id", how="anti")
-    return at_outlets(sales, identities), one_per_outlet(allowed, identities)
+    allowed, outlets = allowed_outlets(purchases, merchants, identities, settings)
+    return consenting(allowed.where(F.col("amount") > 0), customers, settings), outlets
+
+
+def allowed_outlets(
+    purchases: DataFrame, merchants: DataFrame, identities: DataFrame, settings: MarketingSettings
+) -> tuple[DataFrame, DataFrame]:
+    """What is not sensitive, by outlet, of everyone's purchases and of the merchants source."""
+    sensitive = F.broadcast(sensitive_merchants(purchases, merchants, identities, settings))
+    rows, shops = (
+        frame.join(sensitive, "merchant_id", how="anti")
+        for frame in (purchases.where(~is_sensitive(settings)), merchants)
+    )
+    return at_outlets(rows, identities), one_per_outlet(shops, identities)
 
 
 def sampled(purchases: DataFrame, as_of: date, limit: int, seed: int) -> DataFrame:

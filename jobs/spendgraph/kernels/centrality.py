@@ -9,6 +9,7 @@ in steps, so that the costly one can be spread over executors:
     betweenness, closeness, error = path_measures(lengths, sources, partials)
 """
 
+from collections.abc import Callable
 from typing import Literal
 
 import numpy as np
@@ -20,6 +21,7 @@ from spendgraph.kernels import shortest_paths
 
 PRUNING_HUBS = 128
 LOCAL_HUBS = 256
+_HUB_CELLS = 2**25  # each local hub keeps two numbers for each vertex
 MIN_SOURCES_PER_COMPONENT = 16
 
 
@@ -101,7 +103,9 @@ def path_measures(
     # Most merchants lie only on a few paths between their own neighbours, which a sample misses.
     # So paths that cross no hub are counted from every source, and only the rest are scaled up.
     graph = _arrays(lengths)
-    busiest = np.argsort(-np.diff(lengths.indptr), kind="stable")[:LOCAL_HUBS]
+    busiest = np.argsort(-np.diff(lengths.indptr), kind="stable")[
+        : min(LOCAL_HUBS, _HUB_CELLS // n)
+    ]
     hubs = shortest_paths.survey_hubs(graph, busiest)
     is_source = np.isin(np.arange(n), sources)
     local = shortest_paths.local_dependency(graph, hubs, np.flatnonzero(sampled & is_source))
@@ -147,6 +151,14 @@ def eigenvector(weights: csr_array, component: np.ndarray) -> np.ndarray:
         tied_with_best = max(tied_with_best, value * (1 - 1e-12))
     centrality[eigenvalue < tied_with_best] = 0
     return centrality / np.linalg.norm(centrality)
+
+
+def eigenvector_by(times: Callable[[np.ndarray], np.ndarray], component: np.ndarray) -> np.ndarray:
+    """The same, of weights that are known only by their product with a vector."""
+    operator = LinearOperator((len(component),) * 2, times, dtype=float)
+    _, vectors = eigsh(operator, k=1, which="LA", v0=np.ones(len(component)), ncv=10, tol=1e-12)
+    vector = np.abs(vectors[:, 0])
+    return np.where(np.bincount(component, vector**2)[component] > 1e-16, vector, 0)
 
 
 def _leading_pair(weights: csr_array, members: np.ndarray) -> tuple[float, np.ndarray]:

@@ -1,6 +1,7 @@
 """What a campaign names: a brand, or one outlet. Money follows confident matches only. No Spark."""
 
 from collections.abc import Iterable, Iterator
+from datetime import date
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ COLUMNS = [
     "former_brand_ids",
     "purchases",
     "marketable",
+    "moved_on",
 ]
 """Of merchant_identities."""
 
@@ -61,13 +63,16 @@ class Advertisers:
             return heirs if 2 * counted[own].sum() > counted[heirs].sum() else own
 
         self.covered = {name: {name, *typed[members(name)]} for name in ids}
+        self._retired = {name for name in self.covered if is_brand(name) and name not in by_brand}
+        self._moved_on = sure.set_index("merchant_id")["moved_on"].dropna().to_dict()
 
     def covers(self, advertiser: str, merchant_id: str) -> bool:
         return merchant_id == advertiser or merchant_id in self.covered.get(advertiser, ())
 
-    def is_grouped(self, advertiser: str) -> bool:
-        """Whether it stands for any id but its own."""
-        return len(self.covered.get(advertiser, ())) > 1
+    def may_have_grown(self, advertiser: str, since: date) -> bool:
+        """Whether an older id may have come under it, on or after that date."""
+        days = (self._moved_on.get(typed, date.min) for typed in self.covered.get(advertiser, ()))
+        return advertiser in self._retired or any(day >= since for day in days)
 
     def brand(self, merchant_id: str) -> str:
         """The id itself, unless it is surely of one of these advertisers' brands."""
@@ -76,6 +81,10 @@ class Advertisers:
     def related(self) -> set[str]:
         """The advertisers' ids, and those of their brands' other outlets."""
         return {*self.covered, *self._brand}
+
+    def kin(self) -> set[str]:
+        """The same, with the less sure ones: all the ids that can make one of them sensitive."""
+        return {*self.covered, *self._outlet}
 
     def pairs(self) -> Iterator[tuple[str, str]]:
         """Each advertiser with each id that it stands for."""

@@ -35,7 +35,7 @@ def snapshots(
 ) -> tuple[DataFrame, DataFrame]:
     """Features and edges of the eligible outlets, from two periods of purchases.
 
-    The driver holds the merchants, the places and the graph's weights.
+    The driver holds the merchants, the places, and the edges that may lie on a shortest path.
     """
     spark = purchases.sparkSession
     purchases = at_outlets(purchases, identities, "as_of")
@@ -57,20 +57,18 @@ def snapshots(
         pd.factorize(shops[c], sort=True)[0] for c in ("as_of", settings.diversity_by, "district")
     )
     vertices = F.broadcast(local_frame(spark, shops, _VERTICES))
-    graph = merchant_graph(vertices, shops, blocks, settings)
+    graph, edges = merchant_graph(vertices, shops, blocks, settings)
 
-    # In each pair, the first is mostly the driver's work, and the second the executors'.
-    weights, months = network.adjacency(graph.edges, len(shops)), network.snapshot_slices(shops)
-    paths, clienteles = together(
-        lambda: network.shortest_paths(spark, weights, months, settings, seed),
-        lambda: to_pandas(context.clienteles(blocks)).set_index("id"),
-    )
+    def on_the_executors() -> pd.DataFrame:
+        frames = network.neighbourhoods(graph), context.clienteles(blocks)
+        return pd.concat((to_pandas(frame).set_index("id") for frame in frames), axis="columns")
+
+    months = network.snapshot_slices(shops)
     measures = together(
-        lambda: network.centralities(paths),
-        lambda: to_pandas(network.neighbourhoods(graph)).set_index("id"),
+        lambda: network.centralities(graph.edges, edges, months, settings, seed), on_the_executors
     )
     surroundings = context.surroundings(shops, to_pandas(places), settings.places_radius_km)
-    shops = shops.join([*measures, clienteles, surroundings])
+    shops = shops.join([*measures, surroundings])
     shops["component"] = shops["merchant_id"].to_numpy()[shops["component"].astype(int)]
     alone = shops["degree"].isna()
     shops.loc[alone, ["degree", "strength"]] = 0

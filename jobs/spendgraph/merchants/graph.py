@@ -13,8 +13,7 @@ from graphframes import GraphFrame
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from spendgraph.errors import UserError
-from spendgraph.frames import Blocks
+from spendgraph.frames import BUCKETS, Blocks
 from spendgraph.kernels import gram
 from spendgraph.merchants.visits import distinct_visits
 from spendgraph.settings import MerchantSettings
@@ -31,7 +30,7 @@ def count_edges(blocks: Blocks, shops: pd.DataFrame, max_merchants: int, cores: 
     Pairs far outnumber visits, so it is the baskets that are shuffled: each group of merchants gets
     those that it is in, and counts its own edges. Rows with src -1 count the accounts left out.
     """
-    groups, names = min(4 * cores, 64), ["src", "dst", "shared_customers"]
+    groups, names = min(4 * cores, BUCKETS), ["src", "dst", "shared_customers"]
     # With few areas in a group, its edges are quicker to add up by the area at either end.
     shuffled = shops["area"].sample(frac=1, random_state=0)  # low numbers begin more edges
     turn = shuffled.rank(method="first").sort_index().to_numpy(int) - 1
@@ -59,8 +58,8 @@ def count_edges(blocks: Blocks, shops: pd.DataFrame, max_merchants: int, cores: 
 
 def merchant_graph(
     vertices: DataFrame, shops: pd.DataFrame, blocks: Blocks, settings: MerchantSettings
-) -> GraphFrame:
-    """`vertices` are the rows of `shops`, numbered by `id`."""
+) -> tuple[GraphFrame, int]:
+    """The graph and its number of edges. `vertices` are the rows of `shops`, numbered by `id`."""
     limit = settings.max_merchants_per_customer
     cores = vertices.sparkSession.sparkContext.defaultParallelism
     counted = count_edges(blocks, shops, limit, cores).cache()
@@ -68,12 +67,7 @@ def merchant_graph(
     edges, left_out = counted.agg(F.count("*") - F.count(tally), F.sum(tally)).collect()[0]
     if left_out:
         log.info("%d accounts have over %d merchants in a period: no edges.", left_out, limit)
-    if edges > settings.max_edges:
-        raise UserError(
-            f"The merchant graph has {edges:,} edges, which is over merchants.max_edges."
-            "\nRaise merchants.min_purchases_per_month, or that limit and the driver's memory."
-        )
-    return GraphFrame(vertices, counted.where(F.col("src") != _LEFT_OUT))
+    return GraphFrame(vertices, counted.where(F.col("src") != _LEFT_OUT)), edges
 
 
 def named_edges(graph: GraphFrame) -> DataFrame:

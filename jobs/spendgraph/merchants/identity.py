@@ -105,9 +105,18 @@ def identities(
                 ]
             )
             everyone = place(seen, pd.concat([found, rest]), day)
-        snapshots[day] = with_private(found, everyone, before).assign(as_of=day)
+        placed = with_private(found, everyone, before)
+        snapshots[day] = placed.assign(as_of=day, moved_on=_moved_on(placed, before, day))
     rows = pd.concat([snapshots[day] for day in dates], ignore_index=True)
     return local_frame(spark, rows, tables.MERCHANT_IDENTITIES.ddl())
+
+
+def _moved_on(rows: pd.DataFrame, before: pd.DataFrame, day: date) -> pd.Series:
+    was = before.set_index("merchant_id").reindex(rows["merchant_id"]).set_axis(rows.index)
+    place = ["brand_id", "outlet_id", "confidence"]
+    has_moved = was["brand_id"].notna() & (rows[place] != was[place]).any(axis="columns")
+    earlier = was["moved_on"].astype(object).where(was["moved_on"].notna(), None)
+    return earlier.mask(has_moved | before.empty, day)
 
 
 def _without(rows: pd.DataFrame, ids: Collection[str]) -> pd.DataFrame:

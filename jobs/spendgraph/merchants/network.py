@@ -1,11 +1,11 @@
 """A merchant's place in the graph: its neighbours, by GraphFrames, and its centralities."""
 
+from collections.abc import Iterable
 from functools import partial
-from typing import NamedTuple
+from itertools import batched
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 from graphframes import GraphFrame
 from pyspark import Broadcast
 from pyspark.sql import Column, DataFrame, SparkSession
@@ -14,8 +14,11 @@ from scipy.sparse import coo_array, csr_array, triu
 
 from spendgraph.frames import local_frame, spread, to_pandas
 from spendgraph.kernels import centrality
+from spendgraph.merchants.large_graph import LargeGraph
 from spendgraph.settings import MerchantSettings
 
+SMALL_GRAPH_EDGES = 20_000_000
+"""Up to so many edges, it is quicker to bring them all to the driver."""
 _SOURCE_BLOCKS = 16
 _TRENDS = {"purchase_slope": "neighbour_slope", "purchase_growth": "neighbour_growth"}
 
@@ -76,37 +79,55 @@ def snapshot_slices(vertices: pd.DataFrame) -> list[slice]:
 
 def adjacency(edges: DataFrame, vertices: int) -> csr_array:
     """The upper triangle of the weights, on the driver, from src and dst as vertex numbers."""
-    src, dst, shared = (column.to_numpy() for column in edges.toArrow().columns)
-    pa.default_memory_pool().release_unused()
+    return _matrix([column.to_numpy() for column in edges.toArrow().columns], vertices)
+
+
+def _matrix(edges: Iterable[np.ndarray], vertices: int) -> csr_array:
+    src, dst, shared = edges
     upper = coo_array((shared, (src, dst)), shape=(vertices, vertices)).tocsr()
-    del src, dst, shared
     return csr_array((upper.data.astype(float), upper.indices, upper.indptr), upper.shape)
 
 
-class Paths(NamedTuple):
-    """One snapshot's graph, and what the executors have found of its shortest paths."""
+def centralities(
+    edges: DataFrame, count: int, snapshots: list[slice], settings: MerchantSettings, seed: int
+) -> pd.DataFrame:
+    """Betweenness, closeness, eigenvector, path_error and component, by vertex number.
 
-    weights: csr_array
-    lengths: csr_array
-    sources: np.ndarray
-    sums: list[np.ndarray]
-    component: np.ndarray
-
-
-def shortest_paths(
-    spark: SparkSession,
-    weights: csr_array,
-    snapshots: list[slice],
-    settings: MerchantSettings,
-    seed: int,
-) -> list[Paths]:
+    Of a large graph, the driver gets only the edges that may lie on a shortest path.
+    """
+    spark, vertices = edges.sparkSession, snapshots[-1].stop
+    large = LargeGraph(edges, vertices) if count > SMALL_GRAPH_EDGES else None
+    if large:
+        weights = _matrix(large.path_edges(settings.edge_length), vertices)
+    else:
+        weights = adjacency(edges, vertices)
     graphs = [weights[rows, rows] for rows in snapshots] if snapshots[1:] else [weights]
     lengths = [centrality.path_graph(graph, settings.edge_length) for graph in graphs]
+    measures = _path_measures(spark, lengths, settings, seed)
+    component = _components(spark, lengths, snapshots)
+
+    def eigenvector(rows: slice, graph: csr_array) -> np.ndarray:
+        own = component[rows] - rows.start
+        if not (large and graph.nnz):
+            return centrality.eigenvector(graph, own)
+        padding = rows.start, vertices - rows.stop
+        return centrality.eigenvector_by(lambda x: large.times(np.pad(x, padding))[rows], own)
+
+    vectors = np.concatenate(list(map(eigenvector, snapshots, graphs, strict=True)))
+    if large:
+        large.release()
+    return measures.assign(eigenvector=vectors, component=component)
+
+
+def _path_measures(
+    spark: SparkSession, lengths: list[csr_array], settings: MerchantSettings, seed: int
+) -> pd.DataFrame:
+    """The executors follow the paths from each source, in blocks."""
     sources = [
         centrality.pick_sources(
             n, n if n <= settings.exact_vertices else settings.sampled_sources, seed
         )
-        for n, _ in (graph.shape for graph in graphs)
+        for n, _ in (graph.shape for graph in lengths)
     ]
     shared = spark.sparkContext.broadcast(lengths)
     work = [
@@ -114,22 +135,11 @@ def shortest_paths(
     ]
     found = spread(spark, partial(_path_sums, shared), work)
     shared.destroy()
-    sums = [found[n : n + _SOURCE_BLOCKS] for n in range(0, len(found), _SOURCE_BLOCKS)]
-    component = _components(spark, lengths, snapshots)
-    return list(
-        map(Paths, graphs, lengths, sources, sums, (component[s] for s in snapshots), strict=True)
-    )
-
-
-def centralities(snapshots: list[Paths]) -> pd.DataFrame:
-    """Betweenness, closeness, eigenvector, path_error and component, by vertex number."""
-    measures = []
-    for weights, lengths, sources, sums, component in snapshots:
-        betweenness, closeness, error = centrality.path_measures(lengths, sources, sums)
-        columns = {"betweenness": betweenness, "closeness": closeness, "path_error": error}
-        columns["eigenvector"] = centrality.eigenvector(weights, component - component.min())
-        measures.append(pd.DataFrame(columns).assign(component=component))
-    return pd.concat(measures, ignore_index=True)
+    sums = map(list, batched(found, _SOURCE_BLOCKS, strict=True))
+    names = ("betweenness", "closeness", "path_error")
+    measures = map(centrality.path_measures, lengths, sources, sums, strict=True)
+    frames = (pd.DataFrame(dict(zip(names, own, strict=True))) for own in measures)
+    return pd.concat(frames, ignore_index=True)
 
 
 def _path_sums(lengths: Broadcast, work: tuple[int, np.ndarray]) -> np.ndarray:

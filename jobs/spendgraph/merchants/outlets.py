@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from spendgraph.frames import local_frame, to_pandas
+from spendgraph.frames import is_in, local_frame, to_pandas
 from spendgraph.merchants.advertisers import COLUMNS, Advertisers
 
 
@@ -32,11 +32,18 @@ def one_per_outlet(rows: DataFrame, identities: DataFrame, *by: str) -> DataFram
 def advertisers(ids: Iterable[str], identities: DataFrame) -> Advertisers:
     """Only the brands that these ids touch are brought to the driver."""
     names = sorted(set(ids))
-    is_named = F.col("merchant_id").isin(names) | F.col("brand_id").isin(names)
-    was_named = F.exists("former_brand_ids", lambda former: former.isin(names))
-    touched = identities.where(is_named | was_named).select("brand_id")
+    is_named = is_in("merchant_id", names) | is_in("brand_id", names)
+    formerly = identities.withColumn("former", F.explode_outer("former_brand_ids"))
+    touched = formerly.where(is_named | is_in("former", names)).select("brand_id")
     rows = identities.join(F.broadcast(touched), "brand_id", how="semi")
-    return Advertisers(names, to_pandas(rows.select(*COLUMNS)))
+    return Advertisers(names, to_pandas(rows.select(*COLUMNS), dates_as_objects=True))
+
+
+def near_advertisers(purchases: DataFrame, named: Advertisers) -> DataFrame:
+    """The few purchases that say what was bought from them, and whether that is sensitive."""
+    kin = local_frame(purchases.sparkSession, zip(named.kin()), "merchant_id string")
+    theirs = purchases.join(F.broadcast(kin), "merchant_id", how="semi")
+    return theirs.select("customer_id", "merchant_id", "date", "amount", "mcc", "category").cache()
 
 
 def at_advertisers(purchases: DataFrame, named: Advertisers) -> DataFrame:

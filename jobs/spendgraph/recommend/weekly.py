@@ -16,7 +16,7 @@ from spendgraph.customers.catalogue import catalogue
 from spendgraph.customers.consent import chosen, consenting, marketable, marketable_outlets, sampled
 from spendgraph.frames import Blocks, local_frame, no_rows, to_pandas, total
 from spendgraph.kernels.drift import Reference
-from spendgraph.merchants.trade import located
+from spendgraph.merchants.trade import located, tally
 from spendgraph.metrics import as_served
 from spendgraph.models import Served, Trained
 from spendgraph.recommend.history import days_before, labels
@@ -42,7 +42,7 @@ def marketing_view(
 ) -> tuple[DataFrame, pd.DataFrame, DataFrame]:
     """The sales, outlets and customers that a recommender may see. A sale's merchant is a brand."""
     sales, outlets = marketable_outlets(purchases, customers, merchants, identities, marketing)
-    shops = catalogue(sales, outlets, postal_codes, identities)
+    shops = catalogue(tally(sales, ["merchant_id"]), outlets, postal_codes, identities)
     brands = local_frame(sales.sparkSession, shops, "merchant_id string, brand_id string")
     sales = sales.withColumnRenamed("merchant_id", "outlet_id").join(
         F.broadcast(brands.toDF("outlet_id", "merchant_id")), "outlet_id", how="inner"

@@ -11,9 +11,9 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from spendgraph import tables
-from spendgraph.cadence import DAY, days_between
+from spendgraph.cadence import DAY, LONG_AGO, days_between
 from spendgraph.declare import Progress
-from spendgraph.frames import Blocks, arrow_schema, local_frame, no_rows
+from spendgraph.frames import Blocks, arrow_schema, is_in, local_frame, no_rows
 from spendgraph.merchants.outlets import advertisers
 from spendgraph.rewards import replay
 from spendgraph.rewards.replay import Books, Entry, Rules
@@ -74,8 +74,9 @@ def entries(
         return found
 
     named = advertisers((terms.merchant_id for terms in open_now), identities)
-    # Any night may add a descriptor to these, and with it purchases that they had missed.
-    grouped = {terms.campaign_id for terms in open_now if named.is_grouped(terms.merchant_id)}
+    # A descriptor that joins an advertiser brings purchases that its campaigns had missed.
+    last_night = progress.last_night or LONG_AGO
+    grouped = {t.campaign_id for t in open_now if named.may_have_grown(t.merchant_id, last_night)}
     floor = open_now.first_day() - settings.refund_days * DAY
     posted = posted.where((F.col("as_of") >= floor) & (F.col("purchased_on") >= floor))
     accepted = accepted_offers(events, draws, open_now, floor)
@@ -83,9 +84,7 @@ def entries(
     concerned = (
         purchases.where(on_those_days)
         .select("customer_id")
-        .union(
-            accepted.where(on_those_days | F.col("campaign_id").isin(grouped)).select("customer_id")
-        )
+        .union(accepted.where(on_those_days | is_in("campaign_id", grouped)).select("customer_id"))
         .union(
             posted.where(F.col("purchased_on").isin(days) | (F.col("refunded") > 0)).select(
                 "customer_id"
@@ -110,7 +109,7 @@ def accepted_offers(
     events: DataFrame, draws: DataFrame, campaigns: Versions, floor: date
 ) -> DataFrame:
     """Those of these campaigns, each with the night on which its customer was first served."""
-    listed = F.col("campaign_id").isin(list(campaigns.by_campaign))
+    listed = is_in("campaign_id", campaigns.by_campaign)
     served = draws.where(listed & (F.col("as_of") >= floor) & ~F.col("held_out"))
     pair = ["customer_id", "campaign_id"]
     accepted = events.where(listed & since(floor) & (F.col("type") == "acceptance"))

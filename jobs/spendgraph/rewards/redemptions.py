@@ -7,6 +7,7 @@ from pyspark.sql import functions as F
 
 from spendgraph.cadence import DAY
 from spendgraph.declare import Progress
+from spendgraph.frames import is_in
 from spendgraph.merchants.outlets import advertisers
 from spendgraph.rewards import replay
 from spendgraph.rewards.entries import (
@@ -64,17 +65,19 @@ def redemptions(
         named = advertisers((terms.merchant_id for terms in open_now), identities)
         rules = rules._replace(advertisers=named)
         earlier = purchases.where(since(floor))
+        early = accepted.where(F.col("date") < rules.since).select("customer_id")
+        took, paid = (rows.join(early, "customer_id", how="semi") for rows in (accepted, posted))
         rewards = rewards.union(
-            replay_customers(earlier, accepted, posted, known, rules, _settled_elsewhere)
+            replay_customers(earlier, took, paid, known, rules, _settled_elsewhere)
         )
     uses = {(t.campaign_id, t.began) for t in open_now if t.end_date + window >= as_of}
     listed = [f"{t.campaign_id}/{t.version}" for t in open_now if (t.campaign_id, t.began) in uses]
     rewards = rewards.where(
-        F.concat_ws("/", "campaign_id", "version").isin(listed) & (F.col("purchase_amount") > 0)
+        is_in("concat_ws('/', campaign_id, version)", listed) & (F.col("purchase_amount") > 0)
     )
     view = rewards.withColumns({"date": F.col("purchased_on"), "amount": F.col("purchase_amount")})
 
-    is_unknown = ~F.col("campaign_id").isin(list(known.by_campaign))
+    is_unknown = ~is_in("campaign_id", known.by_campaign)
     unknown = events.where(since(as_of - window) & (F.col("type") == "acceptance") & is_unknown)
     unserved = ~F.coalesce(F.col("first_served") < F.col("date"), F.lit(False))
     counts = (

@@ -1,9 +1,14 @@
-"""Holding a job's rows to their table's key and rules, before any is written."""
+"""Holding a job's rows to their table's key and rules, before any is committed."""
 
+import re
 from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import date
+from typing import NamedTuple
 
 import pyarrow as pa
+import pyarrow.compute as pc
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from spendgraph.declare import Table
@@ -21,15 +26,44 @@ class BrokenRule(Exception):
         super().__init__(f"{table.name} for {as_of} breaks its rule: {rule}.")
 
 
-def check(frame: Rows, table: Table) -> dict[date, tuple[int, list[str]]]:
-    """Gives the number of rows and the models of each date, from one pass."""
+class Summary(NamedTuple):
+    rows: int
+    model_ids: list[str]
+
+
+def _rules(table: Table) -> tuple[list[str], Column]:
+    """The rules, and the number of the first that a row breaks."""
+    filled = (f"{name} IS NOT NULL" for name in table.key if name not in table.may_be_null)
+    rules = [*table.rules, *filled]
+    cases = " ".join(f"WHEN NOT ({rule}) THEN {n}" for n, rule in enumerate(rules))
+    return rules, F.expr(f"CASE {cases} END")
+
+
+@contextmanager
+def guarding(frame: DataFrame, table: Table) -> Iterator[DataFrame]:
+    """The same rows, whose use raises BrokenRule if one breaks a rule."""
+    rules, broken = _rules(table)
+    first, failure = next(iter(table.columns)), F.format_string("broken %s %d", "as_of", broken)
+    try:
+        yield frame.withColumn(
+            first, F.when(broken.isNull(), F.col(first)).otherwise(F.raise_error(failure))
+        )
+    except Exception as error:
+        if found := re.search(r"USER_RAISED_EXCEPTION\W+broken (\S+) (\d+)", str(error)):
+            raise BrokenRule(table, date.fromisoformat(found[1]), rules[int(found[2])]) from None
+        raise
+
+
+def columns(table: Table) -> list[str]:
+    """Those that a check of rows on the driver needs."""
+    return ["as_of", *table.key, *["model_id"] * ("model_id" in table.columns)]
+
+
+def check(frame: Rows, table: Table) -> dict[date, Summary]:
+    """From one pass. Rules are SQL, so of rows on the driver only the key is checked."""
     if isinstance(frame, pa.Table):
-        return _check_few(frame, table)
-    rules = [
-        *table.rules,
-        *(f"{name} IS NOT NULL" for name in table.key if name not in table.may_be_null),
-    ]
-    broken = F.coalesce(*(F.when(~F.expr(rule), n) for n, rule in enumerate(rules)))
+        return _check_key(frame.select(columns(table)), table)
+    rules, broken = _rules(table)
     models = ["model_id"] * ("model_id" in table.columns)
     key = F.xxhash64("as_of", *table.key) if table.key else F.monotonically_increasing_id()
     rows = frame.select(
@@ -38,33 +72,35 @@ def check(frame: Rows, table: Table) -> dict[date, tuple[int, list[str]]]:
         *models,
         key.alias("key"),
     )
-    summary: dict[date, tuple[int, list[str]]] = {}
-    suspects = []
-    for group in Blocks.by("key", rows=rows).map(_tally, _FOUND).collect():
-        if group.twice is not None:
-            suspects.append(group.twice)
-        elif group.broken is not None:
-            raise BrokenRule(table, group.as_of, rules[group.broken])
-        else:
-            count, used = summary.get(group.as_of, (0, []))
-            model = group.model_id or ""
-            summary[group.as_of] = count + group.count_all, sorted({*used, model} - {""})
+    groups = Blocks.by("key", rows=rows).map(_tally, _FOUND).toArrow().to_pylist()
+    suspects = [group["twice"] for group in groups if group["twice"] is not None]
+    for group in (group for group in groups if group["broken"] is not None):
+        raise BrokenRule(table, group["as_of"], rules[group["broken"]])
     if suspects:  # among millions of keys, two may only share a hash
         same = frame.where(key.isin(suspects)).groupBy("as_of", *table.key).count()
         for row in same.where("count > 1").take(1):
             raise BrokenRule(table, row.as_of, f"one row for each {', '.join(table.key)}")
-    return summary
+    return _summaries([group for group in groups if group["twice"] is None])
 
 
-def _check_few(rows: pa.Table, table: Table) -> dict[date, tuple[int, list[str]]]:
-    assert not (table.rules and len(rows)), "rules are SQL, which takes Spark"
-    keys = rows.select(["as_of", *table.key]).to_pandas()
-    for as_of in keys["as_of"][keys.duplicated()]:
-        raise BrokenRule(table, as_of, f"one row for each {', '.join(table.key)}")
-    return {as_of: (count, []) for as_of, count in keys["as_of"].value_counts().items()}
+def _check_key(rows: pa.Table, table: Table) -> dict[date, Summary]:
+    if table.key:
+        counts = rows.group_by(["as_of", *table.key]).aggregate([([], "count_all")])
+        for as_of in counts.filter(pc.field("count_all") > 1)["as_of"][:1].to_pylist():
+            raise BrokenRule(table, as_of, f"one row for each {', '.join(table.key)}")
+    return _summaries(next(_tally(rows.drop_columns(list(table.key)))).to_pylist())
+
+
+def _summaries(groups: list[dict]) -> dict[date, Summary]:
+    found: dict[date, Summary] = {}
+    for group in groups:
+        rows, ids = found.get(group["as_of"], Summary(0, []))
+        ids = sorted(filter(None, {*ids, group.get("model_id")}))
+        found[group["as_of"]] = Summary(rows + group["count_all"], ids)
+    return found
 
 
 def _tally(rows: pa.Table) -> Iterator[pa.Table]:
-    kinds = rows.drop_columns("key")
+    kinds = rows.select([name for name in rows.column_names if name != "key"])
     yield kinds.group_by(kinds.column_names, use_threads=False).aggregate([([], "count_all")])
     yield pa.table({"twice": repeated(rows["key"].to_numpy())[:_SUSPECTS]})

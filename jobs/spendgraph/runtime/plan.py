@@ -138,6 +138,7 @@ class Plan:
         return any(
             self.ledger.changed.get(read.table.name, {}).get(day, 0) > build.tick
             for read in job.reads.values()
+            if not read.table.copy
             for day in self.snapshots(read, as_of)
         )
 
@@ -175,7 +176,7 @@ class Plan:
         for read in job.reads.values():
             if (
                 build
-                and (read.table.final or not read.table.cadence)
+                and (read.table.final or read.served or not read.table.cadence)
                 and read.table not in self.absent
             ):
                 spans = read.spans(as_of) or [(LONG_AGO, LONG_AGO)] * undated
@@ -275,11 +276,12 @@ class Plan:
 
     def is_whole(self, night: date) -> bool:
         """Whether every derived table of the night is as a rebuild would make it."""
-        builds = [(job, job.cadence.as_of(night)) for job in self.jobs if not job.record]
+        derived = [job for job in self.jobs if not (job.record or job.copies)]
+        builds = [(job, job.cadence.as_of(night)) for job in derived]
         return not any(self.missing(*build) or self.stale(*build) for build in builds)
 
     def stale_dates(self) -> list[date]:
         """The dates that a backfill would change."""
-        derived = [job for job in self.jobs if not (job.record or job.trains)]
+        derived = [job for job in self.jobs if not (job.record or job.trains or job.copies)]
         builds = [(job, day) for job in derived for day in self.ledger.builds.get(job.name, {})]
         return sorted({as_of for job, as_of in builds if self.stale(job, as_of)})

@@ -79,7 +79,7 @@ def _contents(runner: Runner, night: date, *, sealed_only: bool) -> dict[str, da
         for name in ledger.versions
         if not tables.ALL[name].cadence and tables.ALL[name] not in unlisted
     }
-    for job in plan.jobs:
+    for job in (job for job in plan.jobs if not job.copies):
         due = job.cadence.as_of(night)
         # Where a job failed, the last good result is published under its own date.
         built = [

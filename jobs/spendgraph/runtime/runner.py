@@ -17,18 +17,17 @@ from spendgraph import __version__, tables
 from spendgraph.cadence import LONG_AGO
 from spendgraph.declare import Job, Read, Table
 from spendgraph.errors import UserError, plain_cause
-from spendgraph.frames import Rows, arrow_table, no_rows, side_by_side
+from spendgraph.frames import Rows, arrow_table, no_rows, side_by_side, together
 from spendgraph.models import Served
-from spendgraph.runtime.checks import check
 from spendgraph.runtime.ledger import Build, Failure
 from spendgraph.runtime.models import ModelStore
+from spendgraph.runtime.outputs import Output, Replacing, prepare
 from spendgraph.runtime.plan import Plan
 from spendgraph.runtime.warehouse import Warehouse, among
 
 log = logging.getLogger(__name__)
 
 _ROWS_PER_PASS = 40_000_000
-_FEW_ROWS = 50_000
 
 
 class Runner:
@@ -135,28 +134,32 @@ class Runner:
         if job.model and table.shared:
             labels["model"] = job.model.name
         if isinstance(frame, pd.DataFrame):
+            assert frame.empty or not table.rules, "rules are SQL, which takes Spark"
             rows = [pa.Table.from_pandas(frame.assign(**labels))] * bool(len(frame))
             return arrow_table(rows, table.ddl())
         return frame.withColumns({n: F.lit(v) for n, v in labels.items()}).select(*table.fields)
 
-    def _replaced(self, job: Job, table: Table, dates: list[date]) -> str | None:
+    def _replaced(self, job: Job, table: Table, dates: list[date]) -> Replacing | None:
         if table.final:
             return None
         if table.record:
-            return f"as_of > DATE '{self.ledger.sealed.get(table.name, LONG_AGO)}'"
-        return f"{among('as_of', dates)} AND {job.own_rows(table)}".removesuffix(" AND true")
+            sealed = self.ledger.sealed.get(table.name, LONG_AGO)
+            return Replacing(f"as_of > DATE '{sealed}'", sealed.__lt__)
+        condition = f"{among('as_of', dates)} AND {job.own_rows(table)}"
+        return Replacing(condition.removesuffix(" AND true"), dates.__contains__)
 
     def _build(self, job: Job, dates: list[date], runs: dict[date, dict[str, Any]]) -> None:
         results = self._results(job, dates)
         trained = results.pop(0) if job.trains else None
-        outputs = {
-            table: self._labelled(job, table, frame, dates[0])
-            for table, frame in zip(job.writes, results, strict=True)
-        }
-        for table, found in side_by_side(
-            lambda table: check(outputs[table], table), outputs
-        ).items():
-            for as_of, (rows, models) in found.items():
+        frames = dict(zip(job.writes, results, strict=True))
+
+        def checked(table: Table) -> Output:
+            rows = self._labelled(job, table, frames[table], dates[0])
+            return prepare(self.warehouse, table, rows, self._replaced(job, table, dates))
+
+        outputs = side_by_side(checked, job.writes)
+        for table, output in outputs.items():
+            for as_of, (rows, models) in output.summary.items():
                 runs[as_of]["row_counts"][table.name] = rows
                 runs[as_of]["models"] += models
 
@@ -167,9 +170,9 @@ class Runner:
             }
             self.warehouse.save()
         # A retry finds the entries that are posted. Statements must stand or fall together.
-        together = job.final and job.writes[1:]
-        with self.warehouse.transaction(job.writes) if together else nullcontext():
-            self._write(job, dates, outputs, runs)
+        as_one = job.final and job.writes[1:]
+        with self.warehouse.transaction(job.writes) if as_one else nullcontext():
+            self._write(job, dates, outputs)
             if trained:
                 days = self.plan.first_day(job, dates[0]), dates[0]
                 runs[dates[0]]["models"] = [self.store.add(job, trained, results[0], *days)]
@@ -179,8 +182,7 @@ class Runner:
         self,
         job: Job,
         dates: list[date],
-        outputs: dict[Table, Rows],
-        runs: dict[date, dict[str, Any]],
+        outputs: dict[Table, Output],
     ) -> None:
         # Until the last commit, the ledger must not vouch for these dates.
         builds = self.ledger.builds.setdefault(job.name, {})
@@ -189,12 +191,7 @@ class Runner:
                 del builds[as_of]
             self.warehouse.save()
 
-        def write(table: Table) -> None:
-            few = sum(run["row_counts"].get(table.name, 0) for run in runs.values()) <= _FEW_ROWS
-            replacing = self._replaced(job, table, dates)
-            self.warehouse.write(table, outputs[table], replacing=replacing, few=few)
-
-        side_by_side(write, outputs)
+        together(*(output.commit for output in outputs.values()))
         for table in outputs:
             self.ledger.touch(table.name, dates)
 

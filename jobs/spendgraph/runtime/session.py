@@ -1,6 +1,7 @@
 """The Spark session, whether spendgraph starts Java or spark-submit already has."""
 
 import glob
+import hashlib
 import os
 import re
 import subprocess
@@ -150,6 +151,9 @@ def _java_options(settings: Settings, cluster: dict[str, str]) -> dict[str, str]
     """Java refuses to start with two collectors, so ours gives way to any that is named."""
     options = JVM | {"spark.driver.defaultJavaOptions": _LARGE_JVM}
     options |= SMALL if _is_small(settings) else {}
+    options["spark.driver.defaultJavaOptions"] = " ".join(
+        [options.get("spark.driver.defaultJavaOptions", ""), *_class_archive()]
+    )
     if "spark.driver.defaultJavaOptions" in cluster:
         del options["spark.driver.defaultJavaOptions"]
     elif any(
@@ -160,6 +164,18 @@ def _java_options(settings: Settings, cluster: dict[str, str]) -> dict[str, str]
             "spark.driver.defaultJavaOptions"
         ].replace(_COLLECTOR, "")
     return options
+
+
+def _class_archive() -> list[str]:
+    """Java's first run leaves the classes that it loaded in the cache, ready for later runs."""
+    name = hashlib.sha256(f"{jars.java()} {files('pyspark')}".encode()).hexdigest()[:16]
+    archive = jars.cache() / f"classes-{name}.jsa"
+    if not (os.access(archive.parent, os.W_OK) and re.fullmatch(r"[\w./-]+", str(archive))):
+        return []
+    return [
+        *("-XX:+IgnoreUnrecognizedVMOptions", "-XX:+AutoCreateSharedArchive"),
+        *("-XX:+VerifySharedSpaces", f"-XX:SharedArchiveFile={archive}"),
+    ]
 
 
 def _create(settings: Settings) -> SparkSession:

@@ -1,15 +1,12 @@
 """A folder of Delta tables, and its ledger."""
 
-import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import date
 from functools import reduce
 from pathlib import Path
-from typing import Any
 from uuid import uuid4
 
-import deltalake
 import pyarrow as pa
 from delta.tables import DeltaTable
 from pyspark.sql import Column, DataFrame, SparkSession
@@ -21,7 +18,7 @@ from spendgraph.errors import UserError
 from spendgraph.frames import (
     Rows,
     arrow_schema,
-    fitted,
+    as_frame,
     local_frame,
     no_rows,
     side_by_side,
@@ -29,10 +26,8 @@ from spendgraph.frames import (
 from spendgraph.runtime import ledger, session
 from spendgraph.runtime.files import Files, qualified
 from spendgraph.runtime.lease import Lease
+from spendgraph.runtime.local import STAGED, LocalTable, Partitions, Staged, is_local
 from spendgraph.settings import Settings, escape_pattern
-
-_PLAIN_FOLDER = re.compile(r"/[\w./-]+", re.ASCII)
-"""deltalake reaches none of Hadoop's file systems, and fails on a path with a bracket."""
 
 
 def among(column: str, days: Iterable[date]) -> str:
@@ -45,6 +40,7 @@ class Warehouse:
         self.spark, self.settings, self.files = spark, settings, Files(spark)
         self.root = qualified(settings.warehouse)
         self._lease: Lease | None = None
+        self._opened: dict[tuple, DataFrame] = {}
         self._load()
 
     def _load(self) -> None:
@@ -67,6 +63,7 @@ class Warehouse:
             if self._lease.took_over:  # the last writer may only have stalled, and wake to commit
                 self.set_properties({"spendgraph.writer": uuid4().hex})
             self.roll_back()
+            self.files.delete(self.path(STAGED), recursive=True)
             if self.files.exists(
                 self.path(f"{tables.REWARD_ENTRIES.name}/_delta_log/{0:020}.json")
             ):
@@ -160,21 +157,51 @@ class Warehouse:
     def release_memory(self) -> None:
         self.spark.catalog.clearCache()
 
-    def read(self, table: Table) -> DataFrame:
-        """The whole table; with no rows, if it was never written."""
-        if table.name in self.ledger.versions:
-            rows = self.spark.read.format("delta").load(self.path(table.name))
-            added = table.fields.keys() - rows.columns  # since it was last written
-            blanks = {name: F.lit(None).cast(table.fields[name].type) for name in added}
-            return rows.withColumns(blanks).select(*table.fields) if added else rows
-        return no_rows(self.spark, table)
+    def _money(self, columns: str) -> str:
+        return columns.replace(tables.MONEY, f"decimal(18,{max(self.ledger.decimals or 0, 2)})")
+
+    def local(self, table: Table) -> LocalTable | None:
+        if not is_local(self.settings.warehouse):
+            return None
+        fields = arrow_schema(self._money(table.ddl()))
+        noted = (f.with_metadata({"comment": table.fields[f.name].comment}) for f in fields)
+        return LocalTable(self.settings.warehouse, table, pa.schema(noted))
+
+    def read(self, table: Table, partitions: Partitions | None = None) -> DataFrame:
+        """The table, or at least these partitions; with no rows, if it was never written."""
+        if table.name not in self.ledger.versions:
+            return no_rows(self.spark, table)
+        local = self.local(table)
+        if local and (files := local.files(partitions)) is not None:
+            return self.read_files(table, local.folder, files)
+        rows = self.spark.read.format("delta").load(self.path(table.name))
+        added = table.fields.keys() - rows.columns  # since it was last written
+        blanks = {name: F.lit(None).cast(table.fields[name].type) for name in added}
+        return rows.withColumns(blanks).select(*table.fields) if added else rows
+
+    def read_files(self, table: Table, folder: Path, files: list[Path]) -> DataFrame:
+        """Parquet files of the table. Delta never changes one, so each list is opened only once."""
+        key, columns = (table, *files), self._money(table.ddl())
+        if not files:
+            return self.as_stored(table, no_rows(self.spark, table))
+        if key not in self._opened:
+            reader = self.spark.read.schema(columns).option("basePath", f"file:{folder}")
+            rows = reader.parquet(*(f"file:{file}" for file in files))
+            self._opened[key] = rows.selectExpr(*(f"`{name}`" for name in table.fields))
+        return self._opened[key]
 
     def cut(self, table: Table, windows: list[Window], tag: bool) -> DataFrame:
         """The rows within these windows: the one guard against seeing the future.
 
         With `tag`, a row comes once for each window that holds it, with that window's `as_of`.
         """
-        rows = self.read(table)
+
+        def is_seen(day: date) -> bool:
+            """Whether a partition has such rows."""
+            firsts = (w.first if table.cadence else w.first.replace(day=1) for w in windows)
+            return any(first <= day <= w.last for first, w in zip(firsts, windows, strict=True))
+
+        rows = self.read(table, is_seen if table.partition else None)
         if table is tables.CAMPAIGN_VERSIONS:
             return rows.where(F.col("first_night") <= max(window.as_of for window in windows))
         if not table.partition:
@@ -193,50 +220,38 @@ class Warehouse:
             .drop(*spans.columns)
         )
 
-    def write(self, table: Table, rows: Rows, *, replacing: str | None, few: bool = False) -> None:
-        """One commit, which replaces the rows that meet a SQL condition, or with None appends.
+    def as_stored(self, table: Table, rows: DataFrame) -> DataFrame:
+        """With exactly the table's columns and types."""
+        casts = (f"CAST(`{n}` AS {c.type}) AS `{n}`" for n, c in table.fields.items())
+        return rows.selectExpr(*map(self._money, casts))
 
-        A commit takes Spark a second or more, and deltalake a hundredth of that. So on the local
-        disk, deltalake commits the rows that the driver holds, or that are `few` enough to fetch.
-        """
+    def write(self, table: Table, rows: Rows | Staged, *, replacing: str | None) -> None:
+        """One commit, which replaces the rows that meet a SQL condition, or with None appends."""
         assert self._lease, "writing needs the lease"
-        money = f"decimal(18,{max(self.ledger.decimals or 0, 2)})"
-        types = {name: c.type.replace(tables.MONEY, money) for name, c in table.fields.items()}
-        notes = {name: {"comment": column.comment} for name, column in table.fields.items()}
-        mode: Any = "append" if replacing is None else "overwrite"
-        condition = None if replacing == "true" else replacing
-        is_local = _PLAIN_FOLDER.fullmatch(self.settings.warehouse)
-        if isinstance(rows, pa.Table) and not is_local:
-            rows = self.spark.createDataFrame(rows).coalesce(1)
-        if isinstance(rows, DataFrame):
-            rows = rows.select(
-                [F.col(n).cast(t).alias(n, metadata=notes[n]) for n, t in types.items()]
+        local = self.local(table)
+        is_whole = replacing in (None, "true")
+        if local and isinstance(rows, DataFrame) and is_whole and local.files() is not None:
+            folder = local.stage(self.as_stored(table, rows))
+            rows = Staged(folder, (lambda _: True) if replacing else None)
+        if local and not isinstance(rows, DataFrame):
+            self._lease.check()
+            self.ledger.versions[table.name] = (
+                local.commit(rows) if isinstance(rows, Staged) else local.write(rows, replacing)
             )
-            rows = rows.toArrow() if few and is_local else rows
-        self._lease.check()
-        if isinstance(rows, DataFrame):
-            writer = rows.write.format("delta").option("mergeSchema", "true").mode(mode)
-            writer = writer.partitionBy(table.partition) if table.partition else writer
-            writer = writer.option("replaceWhere", condition) if condition else writer
-            writer.save(self.path(table.name))
-            self.note_version(table)
             return
-        fields = arrow_schema(", ".join(map(" ".join, types.items())))
-        folder = Path(self.settings.warehouse, table.name)
-        if deltalake.DeltaTable.is_deltatable(str(folder)):  # it refuses to reword a comment
-            notes |= {f.name: f.metadata for f in deltalake.DeltaTable(folder).schema().fields}
-        deltalake.write_deltalake(
-            folder,
-            fitted(rows, pa.schema(field.with_metadata(notes[field.name]) for field in fields)),
-            partition_by=table.partition,
-            mode=mode,
-            predicate=condition,
-            schema_mode="merge",
-            configuration=session.TABLE_PROPERTIES,
+        frame = self.as_stored(table, as_frame(self.spark, rows))
+        notes = (
+            F.col(n).alias(n, metadata={"comment": c.comment}) for n, c in table.fields.items()
         )
-        # Hadoop would refuse a file that deltalake has rewritten, while its old checksum is there.
-        (folder / "_delta_log" / "._last_checkpoint.crc").unlink(missing_ok=True)
-        self.ledger.versions[table.name] = deltalake.DeltaTable(folder).version()
+        frame = (frame.coalesce(1) if isinstance(rows, pa.Table) else frame).select(*notes)
+        writer = frame.write.format("delta").option("mergeSchema", "true")
+        writer = writer.mode("append" if replacing is None else "overwrite")
+        writer = writer.partitionBy(table.partition) if table.partition else writer
+        if not is_whole:
+            writer = writer.option("replaceWhere", replacing)
+        self._lease.check()
+        writer.save(self.path(table.name))
+        self.note_version(table)
 
     def delta(self, name: str) -> DeltaTable:
         return DeltaTable.forPath(self.spark, self.path(name))
@@ -262,6 +277,9 @@ class Warehouse:
         side_by_side(alter, self.ledger.versions)
 
     def note_version(self, table: Table) -> None:
+        if local := self.local(table):
+            self.ledger.versions[table.name] = local.version()
+            return
         log = self.spark._jvm.org.apache.spark.sql.delta.DeltaLog  # type: ignore[union-attr]
         opened = log.forTable(self.spark._jsparkSession, self.path(table.name))
         self.ledger.versions[table.name] = opened.unsafeVolatileSnapshot().version()
