@@ -238,7 +238,7 @@ def test_a_name_that_is_no_one_advertisers(bank, name, message):
 
 def test_the_command_writes_a_page_or_nothing(bank, page, tmp_path, monkeypatch):
     monkeypatch.setattr(settings, "load", lambda path: None)
-    monkeypatch.setattr(cli, "_show_progress", lambda: None)
+    monkeypatch.setattr(cli, "show_progress", lambda: None)
     monkeypatch.setattr(look, "Published", lambda settings, night: bank)
     out = tmp_path / "pages" / "depot.html"
     assert cli.main(["report", "--advertiser", "", "--out", str(out)]) == 1

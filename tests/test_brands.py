@@ -129,3 +129,25 @@ def test_brands_and_explain_say_what_counts(bank):
     assert f"50.00 at {SOUTH}: earned 5.00" in bank("explain --customer ann")
     assert "not known to be of that brand" in bank("explain --customer cat")
     assert "new: not offered: outside its audience" in bank("explain --customer fay")
+
+
+def test_refusers_descriptors_are_placed_but_teach_marketing_nothing(tmp_path):
+    bank = Project(tmp_path, SETTINGS.partition("[sources.campaigns]")[0])
+    bank.write("merchants.csv", "merchant_id\nM001\nM002\nM003\n")
+    bank.write("customers.csv", "customer_id,marketing_consent\nann,yes\nbob,yes\ncat,no\n")
+    sales = [("ann", "M001", NORTH, 5), ("bob", "M002", NORTH, 9), ("cat", "M003", SOUTH, 7)]
+    header = "customer_id,merchant_id,merchant_name,timestamp,amount,mcc\n"
+    bank.write(
+        "landing/a.csv",
+        header + "".join(f"{c},{m},{n},2024-01-2{d},5,5251\n" for c, m, n, d in sales),
+    )
+
+    def placed(night):
+        bank(f"run merchant_identities --date {night} --accept-feed")
+        rows = bank.read("merchant_identities", night)
+        assert set(rows["brand_id"]) == {"brand:maple-hardware"}
+        return list(zip(rows["outlet_id"], rows["marketable"], strict=True))
+
+    assert placed("2024-01-31") == [("M001", True), ("M001", True), ("M003", False)]
+    bank.write("customers.csv", "customer_id,marketing_consent\nann,no\nbob,yes\ncat,no\n")
+    assert placed("2024-02-29") == [("M002", False), ("M002", True), ("M003", False)]

@@ -119,7 +119,7 @@ def parser() -> argparse.ArgumentParser:
     return top
 
 
-def _show_progress() -> None:
+def show_progress() -> None:
     log = logging.getLogger("spendgraph")
     log.setLevel(logging.INFO)
     log.handlers, log.propagate = [logging.StreamHandler(sys.stdout)], False
@@ -132,7 +132,7 @@ def _show_progress() -> None:
 def main(argv: list[str] | None = None) -> int:
     arguments = vars(parser().parse_args(argv))
     name, module = arguments.pop("command").replace("-", "_"), arguments.pop("module")
-    _show_progress()
+    show_progress()
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # Arrow's own keeps what it frees
     try:
         if "config" in arguments:

@@ -138,7 +138,12 @@ def test_a_live_writer_in_another_container_with_our_host_name_is_waited_for(spa
         assert time.monotonic() - started >= 0.9 and not held.took_over
 
 
-def test_a_writer_that_stalls_in_a_commit_cannot_finish_it_or_vacuum(spark, project):
+@pytest.mark.parametrize(
+    ("replacing", "refusal"), [(None, "lost its lease"), ("row >= 0", "METADATA_CHANGED")]
+)
+def test_a_writer_that_stalls_in_a_commit_cannot_finish_it_or_vacuum(
+    spark, project, replacing, refusal
+):
     project("run ingest --date 2024-01-13")
     stalled, rival = (open_warehouse(load(project.config)) for _ in range(2))
     begun, woken = project.folder / "begun", project.folder / "woken"
@@ -163,8 +168,10 @@ def test_a_writer_that_stalls_in_a_commit_cannot_finish_it_or_vacuum(spark, proj
     threading.Thread(target=take_over, daemon=True).start()
     with stalled.writing():
         rows = stalled.read(tables.PURCHASES).localCheckpoint()
-        with pytest.raises(Exception, match="METADATA_CHANGED"):
-            stalled.write(tables.PURCHASES, rows.mapInArrow(stall, rows.schema), replacing=None)
+        with pytest.raises(Exception, match=refusal):
+            stalled.write(
+                tables.PURCHASES, rows.mapInArrow(stall, rows.schema), replacing=replacing
+            )
         with pytest.raises(UserError, match="lost its lease"):
             stalled.vacuum(["purchases"], 0)
     assert DeltaTable(project.warehouse / "purchases").to_pyarrow_dataset().count_rows() == 1

@@ -8,7 +8,7 @@ import pytest
 from spendgraph.errors import UserError
 from spendgraph.metrics import metric_rows
 from spendgraph.runtime.ledger import Ledger, StoredModel
-from spendgraph.runtime.serving import Serving
+from spendgraph.runtime.serving import NONE_APPROVED, Serving
 from spendgraph.runtime.tracking import log_training
 from spendgraph.settings import ModelSettings
 
@@ -49,6 +49,12 @@ def test_a_past_night_keeps_its_own_model_and_never_gets_a_later_one():
     assert found.choose("credit", date(2024, 5, 2), is_past=True) == "april"
     assert found.choose("credit", date(2024, 5, 2)) == "april"
     assert serving("march pinned").choose("credit", date(2024, 6, 2), is_past=True) == "may"
+
+
+def test_an_approval_does_not_reach_back_to_a_night_that_had_no_model():
+    found = serving("march approved", approval=["credit"])
+    found.ledger.served["credit"] = {MONTHS["march"]: NONE_APPROVED}
+    assert found.choose("credit", MONTHS["march"], is_past=True) is None
 
 
 def test_an_unreadable_model_gives_way_to_the_one_before():

@@ -17,9 +17,13 @@ def catalogue(
     trading = described(tallies, known, ["merchant_id"])
     columns = list(tables.MERCHANT_CATALOGUE.columns)
     waiting = known.withColumns({"purchases": F.lit(0)})
-    brands = identities.select("merchant_id", *tables.BRAND)
+    brands = identities.select("merchant_id", "marketable", *tables.BRAND)
     outlets = trading.unionByName(waiting, allowMissingColumns=True)
-    rows = to_pandas(outlets.join(brands, "merchant_id", how="left").select(columns))
+    is_learnt = F.col("marketable") | (F.col("purchases") > 0)
+    learnt = {name: F.when(is_learnt, F.col(name)) for name in tables.BRAND}
+    rows = to_pandas(
+        outlets.join(brands, "merchant_id", how="left").withColumns(learnt).select(columns)
+    )
     rows = rows.fillna(dict.fromkeys(tables.BRAND, rows["merchant_id"]))
     rows = rows.sort_values(["merchant_id", "purchases"]).drop_duplicates(
         "merchant_id", keep="last"

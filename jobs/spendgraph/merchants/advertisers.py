@@ -63,7 +63,7 @@ class Advertisers:
             return heirs if 2 * counted[own].sum() > counted[heirs].sum() else own
 
         self.covered = {name: {name, *typed[members(name)]} for name in ids}
-        self._retired = {name for name in self.covered if is_brand(name) and name not in by_brand}
+        self._brands, self._marketable = set(by_brand), set(typed[is_marketable])
         self._moved_on = sure.set_index("merchant_id")["moved_on"].dropna().to_dict()
 
     def covers(self, advertiser: str, merchant_id: str) -> bool:
@@ -72,7 +72,9 @@ class Advertisers:
     def may_have_grown(self, advertiser: str, since: date) -> bool:
         """Whether an older id may have come under it, on or after that date."""
         days = (self._moved_on.get(typed, date.min) for typed in self.covered.get(advertiser, ()))
-        return advertiser in self._retired or any(day >= since for day in days)
+        # An outlet's own id may be the newcomer, and a retired brand follows its heir's weight.
+        is_unsettled = advertiser not in self._brands and len(self.covered.get(advertiser, ())) > 1
+        return is_unsettled or any(day >= since for day in days)
 
     def brand(self, merchant_id: str) -> str:
         """The id itself, unless it is surely of one of these advertisers' brands."""
@@ -94,7 +96,8 @@ class Advertisers:
         return self._outlet.get(merchant_id, merchant_id)
 
     def outlets(self, advertiser: str) -> set[str]:
-        return set(map(self.outlet, self.covered[advertiser]))
+        """Those that marketing may know of."""
+        return set(map(self.outlet, {advertiser, *self.covered[advertiser] & self._marketable}))
 
     def all_outlets(self) -> set[str]:
         return set().union(*map(self.outlets, self.covered))

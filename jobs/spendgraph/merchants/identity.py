@@ -22,6 +22,7 @@ from spendgraph.customers.consent import is_sensitive, with_consent
 from spendgraph.declare import Progress
 from spendgraph.frames import local_frame, spread, to_pandas, together
 from spendgraph.kernels.identity import identify, with_private
+from spendgraph.kernels.identity.descriptors import is_key
 from spendgraph.settings import IdentitySettings, MarketingSettings
 
 REMEMBERED_MONTHS = 25
@@ -86,25 +87,13 @@ def identities(
     snapshots = dict(iter(stored.groupby("as_of")))
     for day in sorted(dates):
         before = snapshots.get(starts[day], stored[:0]).drop(columns="as_of")
-        read, learnt = trade[trade["period"].isin(periods[day])], before[before["marketable"]]
-        barred = _sensitive_ids(read, source, before, codes)
-        if day not in reviews:  # one night's rows say too little of what is usual
-            barred.difference_update(learnt["merchant_id"])
-        learnt = _without(learnt, barred)
-        seen = _seen(_without(read[~read["private"]], barred), _without(source, barred), learnt)
-        found = everyone = place(seen, learnt, day)
-
-        others, listed_only, rest = (
-            _without(rows, found["merchant_id"]) for rows in (read, source, before)
-        )
-        if len(others) or len(listed_only) or len(rest):
-            seen = pd.concat(
-                [
-                    seen[seen["merchant_id"].isin(found["merchant_id"])],
-                    _seen(others, listed_only, rest),
-                ]
-            )
-            everyone = place(seen, pd.concat([found, rest]), day)
+        read, place_today = trade[trade["period"].isin(periods[day])], partial(place, day=day)
+        seen, learnt = _marketable(read, source, before, codes, day if day in reviews else None)
+        found = everyone = place_today(seen, learnt)
+        others = [_without(rows, found["merchant_id"]) for rows in (read, source, before)]
+        if any(map(len, others)):
+            seen = pd.concat([seen[seen["merchant_id"].isin(found["merchant_id"])], _seen(*others)])
+            everyone = place_today(seen, pd.concat([found, others[-1]]))
         placed = with_private(found, everyone, before)
         snapshots[day] = placed.assign(as_of=day, moved_on=_moved_on(placed, before, day))
     rows = pd.concat([snapshots[day] for day in dates], ignore_index=True)
@@ -198,20 +187,39 @@ def _trade_by_period(
     return to_pandas(trade.withColumns(usual).drop("usual")), periods
 
 
-def _sensitive_ids(
-    trade: pd.DataFrame, source: pd.DataFrame, before: pd.DataFrame, codes: list[int]
-) -> set[str]:
-    """Those whose known or usual code is sensitive, now or when they were last seen."""
+def _marketable(
+    trade: pd.DataFrame,
+    source: pd.DataFrame,
+    before: pd.DataFrame,
+    codes: list[int],
+    review: date | None,
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The ids that marketing sees in this trade and the source, and those that it had seen."""
+    learnt, barred = before[before["marketable"]], _sensitive_ids(trade, source)
+    were_sensitive = set(before["merchant_id"][~before["marketable"] & before["mcc"].isin(codes)])
+    if review:
+        barred |= were_sensitive - set(trade["merchant_id"][trade["sensitive"].notna()])
+    else:  # one night's rows say too little of what is usual
+        barred = (barred | were_sensitive) - set(learnt["merchant_id"])
+    trade = _without(trade[~trade["private"]], barred)
+    if review:  # purchases that were marketable, and are no longer, take their ids with them
+        lately = pd.to_datetime(learnt["last_purchase"]) > str(month_end(review, REVIEWED_MONTHS))
+        learnt = _without(
+            learnt[~lately | learnt["merchant_id"].isin(trade["merchant_id"])], barred
+        )
+    # An opaque id with no name or brand says nothing until it trades, perhaps only in private.
+    is_opaque = source["merchant_id"].map(is_key).astype(bool)
+    says_something = source[["name", "brand"]].notna().any(axis="columns") | ~is_opaque
+    return _seen(trade, _without(source[says_something], barred), learnt), learnt
+
+
+def _sensitive_ids(trade: pd.DataFrame, source: pd.DataFrame) -> set[str]:
+    """Those whose known or usual code is sensitive."""
     coded = trade.dropna(subset="sensitive").astype({"sensitive": bool})
     counts = coded["under_one_code"].where(coded["sensitive"], -coded["under_one_code"])
     balance = counts.groupby(coded["merchant_id"]).sum()
     balance = balance[coded["merchant_id"][coded["sensitive"]].unique()]
-    was = before[~before["marketable"] & before["mcc"].isin(codes)]
-    return {
-        *balance.index[balance >= 0],
-        *source["merchant_id"][source["sensitive"]],
-        *was["merchant_id"],
-    }
+    return {*balance.index[balance >= 0], *source["merchant_id"][source["sensitive"]]}
 
 
 def _shared_words(first: str, last: str, commonest: str) -> str:

@@ -71,9 +71,8 @@ def standings(published: Published) -> dict[str, Standing]:
     served = published.read(tables.MODEL_METRICS, as_of=months, segment="served")
     for kind in KINDS:
         days = [day for day in ledger.served.get(kind, {}) if day <= night]
-        if not days:
+        if not (days and (model_id := ledger.served[kind][max(days)])):
             continue
-        model_id = ledger.served[kind][max(days)]
         drift = published.read(tables.MODEL_DRIFT, as_of=[max(days), *months], model=kind)
         drift = drift[(drift["as_of"] <= night) & (drift["model_id"] == model_id)]
         drift = drift[drift["as_of"] == max(drift["as_of"], default=None)]

@@ -117,7 +117,16 @@ def _follow_consent(runner: Runner, night: date) -> None:
         absent = rows.join(customers, "customer_id", how="anti").join(
             kept, "customer_id", how="anti"
         )
-        with warehouse.transaction([table, aside]):
+        shadow, lists = tables.SHADOW_SCORES, f"{among('as_of', [as_of])} AND model = 'recommender'"
+        with warehouse.transaction([table, aside, shadow]):
+            if (
+                "recommender" in warehouse.settings.models.approval
+                and shadow.name in ledger.versions
+            ):
+                theirs = consenting(
+                    warehouse.read(shadow).where(lists), customers, warehouse.settings.marketing
+                )
+                warehouse.write(shadow, theirs, replacing=lists)
             warehouse.write(table, kept, replacing=among("as_of", [as_of]))
             if aside.name in ledger.versions or not absent.isEmpty():
                 warehouse.write(aside, absent, replacing="true")

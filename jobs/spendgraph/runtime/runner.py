@@ -23,6 +23,7 @@ from spendgraph.runtime.ledger import Build, Failure
 from spendgraph.runtime.models import ModelStore
 from spendgraph.runtime.outputs import Output, Replacing, prepare
 from spendgraph.runtime.plan import Plan
+from spendgraph.runtime.serving import NONE_APPROVED
 from spendgraph.runtime.warehouse import Warehouse, among
 
 log = logging.getLogger(__name__)
@@ -218,12 +219,13 @@ class Runner:
         self.warehouse.save()
 
     def _note_served(self, job: Job, as_of: date) -> None:
-        ids = self.plan.model_ids(job, as_of)
+        ids, is_past = self.plan.model_ids(job, as_of), self.plan.is_past(job, as_of)
         for model, model_id in zip(job.uses.values(), ids, strict=True):
-            if model_id and model.scores in job.writes:
-                served = self.ledger.served.setdefault(model.name, {})
-                if as_of not in served or not self.plan.is_past(job, as_of):
-                    served[as_of] = model_id
+            served = self.ledger.served.setdefault(model.name, {})
+            if model.scores not in job.writes or (is_past and as_of in served):
+                continue
+            if model_id or (not is_past and self.plan.serving.awaiting(model.name, as_of)):
+                served[as_of] = model_id or NONE_APPROVED
 
     @contextmanager
     def logged(self, job: str, dates: list[date]) -> Iterator[dict[date, dict[str, Any]]]:

@@ -7,6 +7,9 @@ from spendgraph.cadence import LONG_AGO
 from spendgraph.errors import UserError
 from spendgraph.runtime.ledger import Decision, Ledger
 
+NONE_APPROVED = ""
+"""In `Ledger.served`, for a date that had no model, as none was approved."""
+
 
 class Serving:
     def __init__(self, ledger: Ledger, approval: Collection[str]) -> None:
@@ -46,6 +49,8 @@ class Serving:
         allowed = self._allowed(kind)
         ids = [i for i in self.stored(kind, last=as_of) if i in allowed]
         own = self.ledger.served.get(kind, {}).get(as_of) if is_past else None
+        if own == NONE_APPROVED:
+            return None
         wanted = own or self.pinned(kind, as_of if is_past else date.max)
         if wanted in ids:
             ids = ids[: ids.index(wanted) + 1]
