@@ -13,7 +13,7 @@ from scipy.sparse import save_npz
 from benchmarks import centrality
 from benchmarks.merchant_graphs import simulated_graph
 from benchmarks.timing import ENOUGH_SECONDS, SHARED, in_turn, spendgraph, timed
-from spendgraph.cadence import DAY, days_between, month_end
+from spendgraph.core.cadence import DAY, days_between, month_end
 from spendgraph.simulate.bank import LAST_DAY, SIZES, Size, write_bank
 
 BUILD = Path("build")
@@ -83,7 +83,7 @@ def backfill(size, nights):
 
 
 def contest(step, data, options):
-    """A later rival is stopped once it is clearly slower than the first."""
+    """A later rival is stopped once it is clearly slower than the first rival."""
     command = ["benchmarks.centrality"] if step == "centrality" else ["benchmarks.contenders", step]
     runs, patience = 1 if options.quick else 3, options.patience
     results = {"ours": timed(*command, "ours", data, runs)}
@@ -123,9 +123,7 @@ def at_the_bank(steps, size, options):
             chain += [fastest_rival(results)] * (step in CHAINED)
     if "night" in steps:
         chain.append(timed("benchmarks.contenders", "night", "writes", folder, 1))
-        # At full size the paths would take over an hour, so they stop when the target is past.
-        enough = max(1.1 * TARGETS["night"] * ours["seconds"] - in_turn(chain)["seconds"], 1)
-        chain.append(timed("benchmarks.usual_paths", folder, min(options.patience, enough)))
+        chain.append(timed("benchmarks.usual_paths", folder, patience=options.patience))
         yield "night", {"ours": ours, "chained": in_turn(chain) | {"parts": chain}}
 
 
@@ -150,7 +148,7 @@ def main():
     parser.add_argument(
         "--patience",
         type=float,
-        default=float("inf"),
+        default=900,
         help="seconds after which a rival is stopped",
     )
     options = parser.parse_args()

@@ -15,11 +15,11 @@ from deltalake import DeltaTable
 from sklearn.metrics import roc_auc_score
 
 from examples import complete_journey
-from spendgraph import mcc
-from spendgraph.cadence import month_end
 from spendgraph.cli import main as spendgraph
+from spendgraph.core import mcc
+from spendgraph.core.cadence import month_end
+from spendgraph.core.metrics import calibration_error, rmse
 from spendgraph.customers.model import KNOTS, LikelihoodModel
-from spendgraph.metrics import calibration_error, rmse
 from spendgraph.settings import load
 from tests import oracles
 

@@ -19,8 +19,8 @@ import pyarrow.compute as pc
 from deltalake import DeltaTable, write_deltalake
 
 from benchmarks.release import ROOT
-from spendgraph.cadence import DAY
 from spendgraph.cli import main as spendgraph
+from spendgraph.core.cadence import DAY
 
 NIGHT = date(2026, 5, 31)
 SETTINGS = """warehouse = "warehouse"

@@ -17,11 +17,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.random import Generator
 
-from spendgraph.cadence import DAY
 from spendgraph.campaigns import progress, uplift_training
 from spendgraph.campaigns.audiences import Targeting
 from spendgraph.campaigns.matching import Matcher
 from spendgraph.campaigns.uplift import UpliftModel
+from spendgraph.core.cadence import DAY
 from spendgraph.customers.model import LikelihoodModel
 from spendgraph.customers.profiles import Profiler
 from spendgraph.ingest.sources import OPPORTUNITIES, TIERS

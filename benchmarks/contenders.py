@@ -14,16 +14,16 @@ from pyspark.sql import functions as F
 from benchmarks import usual
 from benchmarks.timing import repeatedly
 from spendgraph import pipeline, tables
-from spendgraph.cadence import DAY, month_end
 from spendgraph.campaigns.audiences import Targeting
 from spendgraph.campaigns.matching import Matcher
 from spendgraph.campaigns.salience import customer_blocks, reported, scored, with_merchants
+from spendgraph.core.cadence import DAY, month_end
+from spendgraph.core.frames import Blocks, local_frame, to_pandas
+from spendgraph.core.models import Served
 from spendgraph.customers.consent import marketable, marketable_outlets
-from spendgraph.frames import Blocks, local_frame, to_pandas
 from spendgraph.merchants.graph import count_edges
 from spendgraph.merchants.outlets import at_outlets
 from spendgraph.merchants.visits import customer_hash
-from spendgraph.models import Served
 from spendgraph.runtime.runner import Runner
 from spendgraph.runtime.warehouse import open_warehouse
 from spendgraph.settings import load

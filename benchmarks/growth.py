@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from benchmarks.__main__ import BUILD, simulate
 from benchmarks.timing import spendgraph
-from spendgraph.cadence import DAY
+from spendgraph.core.cadence import DAY
 from spendgraph.simulate.bank import LAST_DAY, SIZES
 
 NIGHT = LAST_DAY - DAY

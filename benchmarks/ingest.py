@@ -18,7 +18,7 @@ from deltalake import DeltaTable
 
 from benchmarks.release import ROOT, released_python
 from benchmarks.timing import timed
-from spendgraph.cadence import DAY
+from spendgraph.core.cadence import DAY
 from spendgraph.simulate.bank import LAST_DAY, Size, write_bank
 
 SETTINGS = 'warehouse = "warehouse"\ntimezone = "America/Toronto"\n'

@@ -15,11 +15,11 @@ from pyspark.sql import functions as F
 
 from benchmarks.night import NIGHT, landed, linked
 from spendgraph import pipeline, tables
-from spendgraph.cadence import DAY, Cadence, month_end
 from spendgraph.cli import show_progress
 from spendgraph.commands import night
+from spendgraph.core.cadence import DAY, Cadence, month_end
+from spendgraph.core.models import Served
 from spendgraph.merchants import watchlist
-from spendgraph.models import Served
 from spendgraph.runtime.warehouse import open_warehouse
 from spendgraph.settings import load
 

@@ -16,7 +16,7 @@ import pandas as pd
 
 from benchmarks.release import ROOT, released_python
 from benchmarks.timing import timed
-from spendgraph.cadence import DAY
+from spendgraph.core.cadence import DAY
 from spendgraph.simulate.bank import LAST_DAY, SIZES, Size, write_bank
 
 NIGHT = LAST_DAY - DAY

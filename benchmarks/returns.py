@@ -12,11 +12,11 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from spendgraph import pipeline, tables
-from spendgraph.cadence import DAY, Cadence
 from spendgraph.campaigns import uplift
 from spendgraph.commands import night
-from spendgraph.metrics import metric_rows
-from spendgraph.models import Trained
+from spendgraph.core.cadence import DAY, Cadence
+from spendgraph.core.metrics import metric_rows
+from spendgraph.core.models import Trained
 from spendgraph.runtime.warehouse import open_warehouse
 from spendgraph.settings import load
 from spendgraph.simulate.bank import LAST_DAY, SIZES, write_bank

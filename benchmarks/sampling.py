@@ -12,7 +12,7 @@ from scipy.sparse import triu
 from scipy.stats import spearmanr
 
 from benchmarks.merchant_graphs import simulated_graph
-from spendgraph.frames import together
+from spendgraph.core.frames import together
 from spendgraph.kernels.centrality import path_graph, path_measures, path_sums, pick_sources
 
 SHARES = (0.024, 0.1, 0.2)  # the first is what 1,000 sources are at `bank` size

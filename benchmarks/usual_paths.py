@@ -1,7 +1,7 @@
-"""The usual night's path measures: python -m benchmarks.usual_paths FOLDER ENOUGH_SECONDS
+"""The usual night's path measures: python -m benchmarks.usual_paths FOLDER
 
-By NetworKit, which is faster than igraph. It runs with no Spark beside it, which would leave it
-too little memory.
+By NetworKit, which is faster than igraph, from as many sources as we sample. It runs with no Spark
+beside it, which would leave it too little memory.
 """
 
 import json
@@ -16,9 +16,6 @@ from deltalake import DeltaTable
 
 from spendgraph.settings import MerchantSettings
 from spendgraph.simulate.bank import LAST_DAY
-
-SHARE = 0.2  # of the vertices: about the fewest sources that rank as well as 0.95, in sampling.py
-ROUND = 100
 
 
 def tonight(folder, table, columns):
@@ -38,19 +35,12 @@ def main(folder, enough):
     started, limits = time.perf_counter(), MerchantSettings()
     graph = networkit.Graph(len(ids), weighted=True)
     graph.addEdges((1 / shared, (src.astype(np.uint64), dst.astype(np.uint64))))
-    exact = len(ids) <= limits.exact_vertices
-    sources = np.random.default_rng(0).permutation(len(ids))
-    networkit.distance.SPSP(
-        graph, sources[: None if exact else limits.sampled_sources].tolist()
-    ).run()
-    wanted, done, seconds = len(ids) if exact else int(SHARE * len(ids)), 0, {}
-    while done < wanted and seconds.get(done, 0) < enough:
-        more = min(ROUND, wanted - done)
-        networkit.centrality.EstimateBetweenness(graph, more, parallel=True).run()
-        done += more
-        seconds[done] = time.perf_counter() - started
-    print(json.dumps({"seconds": seconds[done], "stopped": done < wanted, "by_sources": seconds}))
+    sources = len(ids) if len(ids) <= limits.exact_vertices else limits.sampled_sources
+    chosen = np.random.default_rng(0).permutation(len(ids))[:sources]
+    networkit.distance.SPSP(graph, chosen.tolist()).run()
+    networkit.centrality.EstimateBetweenness(graph, sources, parallel=True).run()
+    print(json.dumps({"seconds": time.perf_counter() - started}))
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), float(sys.argv[2]))
+    main(Path(sys.argv[1]))

@@ -4,10 +4,11 @@ import json
 from collections.abc import Iterator
 from pathlib import Path
 
-from spendgraph import mcc, pipeline, tables
-from spendgraph.cadence import Cadence
+from spendgraph import pipeline, tables
+from spendgraph.core import mcc
+from spendgraph.core.cadence import Cadence
+from spendgraph.core.section import Section
 from spendgraph.runtime.session import JVM
-from spendgraph.section import Section
 from spendgraph.settings import Settings, Source
 
 ROOT = Path(__file__).resolve().parent.parent

@@ -4,7 +4,7 @@ from datetime import date
 
 import pandas as pd
 
-from spendgraph.errors import UserError
+from spendgraph.core.errors import UserError
 from spendgraph.ingest import read, validate
 from spendgraph.ingest.accounts import Staged
 from spendgraph.ingest.batches import Batches

@@ -10,7 +10,7 @@ import pandas as pd
 from scipy.sparse.csgraph import shortest_path
 from scipy.stats import entropy
 
-from spendgraph import mcc
+from spendgraph.core import mcc
 
 
 def between(purchases, first, last):

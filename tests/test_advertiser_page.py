@@ -12,9 +12,9 @@ import pytest
 
 from spendgraph import cli, settings
 from spendgraph import tables as t
-from spendgraph.cadence import LONG_AGO, month_end
 from spendgraph.commands import look
-from spendgraph.errors import UserError
+from spendgraph.core.cadence import LONG_AGO, month_end
+from spendgraph.core.errors import UserError
 from spendgraph.report import advertiser
 from spendgraph.report.advertiser import SEGMENTS, WITHHELD, render
 from spendgraph.runtime.ledger import Ledger

@@ -9,8 +9,8 @@ import pandas as pd
 import pytest
 from pyspark.sql import functions as F
 
+from spendgraph.core.frames import BUCKETS, Blocks, _partition_key, local_frame, to_pandas
 from spendgraph.customers.consent import sampled
-from spendgraph.frames import Blocks, local_frame, to_pandas
 from spendgraph.merchants.graph import count_edges
 from spendgraph.merchants.visits import custom
 
@@ -63,3 +63,8 @@ def test_a_sample_is_the_customers_of_lowest_hash(spark):
     hashed = to_pandas(purchases.withColumn("ticket", F.xxhash64("customer_id", F.lit(7))))
     found = to_pandas(sampled(purchases, today, limit=150, seed=7))
     assert sorted(found["customer_id"]) == sorted(hashed.nsmallest(300, "ticket")["customer_id"])
+
+
+def test_every_bucket_can_have_a_task_of_its_own(spark):
+    keys = spark.range(BUCKETS).toDF("bucket").select(F.expr(_partition_key()).alias("key"))
+    assert keys.select(F.pmod(F.hash("key"), F.lit(BUCKETS))).distinct().count() == BUCKETS

@@ -10,11 +10,11 @@ from sklearn.model_selection import StratifiedKFold, cross_val_score
 from sklearn.svm import SVC
 
 from public_data import public_data
+from spendgraph.core.errors import NotEnoughData, UserError
 from spendgraph.credit.ensemble import FuzzyIntegralEnsemble, draw_bags
 from spendgraph.credit.preparation import Preparation
 from spendgraph.credit.sampling import merchant_folds
 from spendgraph.credit.svm import Svm
-from spendgraph.errors import NotEnoughData, UserError
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -8,6 +8,7 @@ from pydantic import ValidationError
 from scipy.special import expit
 from sklearn.ensemble import HistGradientBoostingClassifier
 
+from spendgraph.core.errors import NotEnoughData
 from spendgraph.credit.candidates import as_forest
 from spendgraph.credit.correct_rates import correct_rates
 from spendgraph.credit.evaluation import compare
@@ -17,7 +18,6 @@ from spendgraph.credit.scorecard import Scorecard, fit_scorecard
 from spendgraph.credit.settings import CreditSettings
 from spendgraph.credit.spread import in_turn
 from spendgraph.credit.validation import later_decisions, validate
-from spendgraph.errors import NotEnoughData
 from spendgraph.kernels import archive
 
 pytestmark = pytest.mark.filterwarnings("error")

@@ -8,8 +8,8 @@ import pandas as pd
 import pytest
 
 from spendgraph import tables
-from spendgraph.errors import UserError
-from spendgraph.frames import local_frame
+from spendgraph.core.errors import UserError
+from spendgraph.core.frames import local_frame
 from spendgraph.merchants import embeddings
 from spendgraph.settings import Node2vecSettings
 

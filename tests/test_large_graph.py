@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from spendgraph.frames import local_frame
+from spendgraph.core.frames import local_frame
 from spendgraph.kernels import edge_chunks
 from spendgraph.merchants import network
 from spendgraph.settings import MerchantSettings

@@ -7,7 +7,7 @@ import pytest
 
 from benchmarks.istanbul import read_istanbul
 from public_data import public_data
-from spendgraph.errors import NotEnoughData
+from spendgraph.core.errors import NotEnoughData
 from spendgraph.merchants import audits, comparison, evaluation
 from spendgraph.merchants.evaluation import evaluate_performance
 

@@ -8,8 +8,8 @@ import pandas as pd
 import pytest
 
 from spendgraph import tables
+from spendgraph.core.frames import local_frame
 from spendgraph.credit import decisions
-from spendgraph.frames import local_frame
 from spendgraph.merchants import performance
 from spendgraph.recommend import weekly
 from spendgraph.settings import MarketingSettings

@@ -10,8 +10,9 @@ import pytest
 import oracles
 from oracles import at_outlets
 from project import assert_same
-from spendgraph import mcc, tables
+from spendgraph import tables
 from spendgraph.campaigns.login import draw_offers, nightly_nonce
+from spendgraph.core import mcc
 from spendgraph.kernels.geo import distance_km
 from spendgraph.simulate.bank import LAST_DAY
 

@@ -11,7 +11,7 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 from public_data import public_data
-from spendgraph.errors import NotEnoughData, UserError
+from spendgraph.core.errors import NotEnoughData, UserError
 from spendgraph.kernels import archive
 from spendgraph.kernels.geo import distance_km
 from spendgraph.recommend import evaluation, neural, selection

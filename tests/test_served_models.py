@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from project import Project, assert_same
-from spendgraph import mcc
+from spendgraph.core import mcc
 from spendgraph.simulate.bank import LAST_DAY, SIZES, write_bank
 from test_night import MARKETING, rewrite_transactions
 

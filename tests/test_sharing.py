@@ -8,7 +8,7 @@ from sklearn.model_selection import KFold, cross_val_score
 from benchmarks.istanbul import read_istanbul
 from benchmarks.merchant_graphs import toronto_graph
 from public_data import public_data
-from spendgraph.errors import NotEnoughData, UserError
+from spendgraph.core.errors import NotEnoughData, UserError
 from spendgraph.kernels.node2vec import node2vec
 from spendgraph.merchants import sharing
 from spendgraph.merchants.leakage import attacks

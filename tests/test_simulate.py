@@ -10,7 +10,7 @@ import pytest
 
 from spendgraph.campaigns.results import measure
 from spendgraph.commands.demo import describe_return
-from spendgraph.errors import UserError
+from spendgraph.core.errors import UserError
 from spendgraph.kernels.geo import distance_km
 from spendgraph.kernels.incremental import interval
 from spendgraph.simulate import response, trial

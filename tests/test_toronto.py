@@ -8,8 +8,8 @@ from deltalake import DeltaTable
 import oracles
 from project import Project
 from public_data import public_data
-from spendgraph import mcc
-from spendgraph.metrics import calibration_error, rmse
+from spendgraph.core import mcc
+from spendgraph.core.metrics import calibration_error, rmse
 
 pytestmark = pytest.mark.slow
 NIGHT = "2019-06-30"

@@ -5,7 +5,8 @@ from pyspark.ml.classification import RandomForestClassifier
 from pyspark.ml.regression import RandomForestRegressor
 
 from public_data import public_data
-from spendgraph import metrics, tables, training
+from spendgraph import tables
+from spendgraph.core import metrics, training
 from spendgraph.kernels import archive
 from spendgraph.merchants.labels import labelled
 from spendgraph.runtime.checks import BrokenRule, check

@@ -9,7 +9,7 @@ import pytest
 from benchmarks.uplift import cross_validated, gate_on_split, load
 from public_data import public_data
 from spendgraph.campaigns.uplift import UpliftModel, fit, gate, qini
-from spendgraph.errors import NotEnoughData
+from spendgraph.core.errors import NotEnoughData
 from spendgraph.kernels import archive
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from spendgraph.cadence import month_end
+from spendgraph.core.cadence import month_end
 from spendgraph.kernels.forest import Forest
 from spendgraph.merchants import decline, reasons
 from spendgraph.merchants.watchlist import ranked

@@ -10,7 +10,7 @@ import pytest
 from docs.generate import JOBS, generated
 from project import ROOT, TRANSACTIONS, Project
 from spendgraph import tables
-from spendgraph.cadence import Cadence, describe_dates, month_end
+from spendgraph.core.cadence import Cadence, describe_dates, month_end
 from spendgraph.ingest.sources import SOURCES
 from spendgraph.settings import load
 
@@ -36,13 +36,16 @@ def imports(file):
 
 
 @pytest.mark.parametrize(
-    "file", sorted(PACKAGE.glob("*/*.py")), ids=lambda f: f"{f.parent.name}/{f.name}"
+    "file", sorted(PACKAGE.glob("*/**/*.py")), ids=lambda file: str(file.relative_to(PACKAGE))
 )
 def test_imports_run_one_way(file):
-    layer, found = file.parent.name, list(imports(file))
+    layer, found = file.relative_to(PACKAGE).parts[0], list(imports(file))
     ours = {parts[1] for parts in found if parts[0] == "spendgraph"}
     if layer == "kernels":
-        assert ours <= {"kernels", "errors"} and "pyspark" not in {parts[0] for parts in found}
+        assert ours <= {"kernels", "core"} and "pyspark" not in {parts[0] for parts in found}
+        assert all(parts[2] == "errors" for parts in found if parts[:2] == ["spendgraph", "core"])
+    elif layer == "core":
+        assert ours <= {"core", "kernels", "tables"}
     elif layer == "ingest":  # it reads files and commits, through the runtime
         assert not ours & ABOVE_DOMAINS - {"runtime"}
     elif layer == "runtime":

@@ -11,7 +11,7 @@ from importlib import import_module
 from pathlib import Path
 
 from spendgraph import __version__
-from spendgraph.errors import plain_cause, user_message
+from spendgraph.core.errors import plain_cause, user_message
 
 MODELS = ("performance", "likelihood", "recommender", "credit")
 

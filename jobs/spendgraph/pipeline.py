@@ -6,14 +6,15 @@ They are listed in running order, but the books (rewards, then statements) follo
 from functools import partial
 
 from spendgraph import tables as t
-from spendgraph.cadence import DAY, LONG_AGO, Cadence, month_end
 from spendgraph.campaigns import lift, offers, salience, uplift_training
 from spendgraph.campaigns.uplift import UpliftModel
+from spendgraph.core.cadence import DAY, LONG_AGO, Cadence, month_end
+from spendgraph.core.declare import Job, Model
+from spendgraph.core.shadow import shadow
 from spendgraph.credit import decisions
 from spendgraph.credit.scorecard import Scorecard
 from spendgraph.customers import likelihood, packed, profiles
 from spendgraph.customers.model import LikelihoodModel
-from spendgraph.declare import Job, Model
 from spendgraph.kernels.habits import HISTORY_DAYS, MONTH_DAYS
 from spendgraph.kernels.pacing import Priors
 from spendgraph.merchants import features, identity, labels, performance, quarters, watchlist
@@ -22,7 +23,6 @@ from spendgraph.recommend import weekly
 from spendgraph.recommend.recommender import Recommender
 from spendgraph.rewards import entries, redemptions, statements
 from spendgraph.settings import Settings
-from spendgraph.shadow import shadow
 
 NIGHTLY, WEEKLY, MONTHLY = Cadence
 

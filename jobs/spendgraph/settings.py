@@ -13,12 +13,12 @@ from zoneinfo import ZoneInfo
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, model_validator
 
-from spendgraph import mcc
+from spendgraph.core import mcc
+from spendgraph.core.errors import UserError
+from spendgraph.core.section import Section
 from spendgraph.credit.settings import CreditSettings
-from spendgraph.errors import UserError
 from spendgraph.ingest.sources import SOURCES
 from spendgraph.recommend.settings import RecommendSettings
-from spendgraph.section import Section
 
 
 def _known_zone(name: str) -> str:

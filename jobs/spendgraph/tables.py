@@ -2,8 +2,8 @@
 
 from functools import partial
 
-from spendgraph.cadence import Cadence
-from spendgraph.declare import Column, Table
+from spendgraph.core.cadence import Cadence
+from spendgraph.core.declare import Column, Table
 
 NIGHTLY, WEEKLY, MONTHLY = Cadence
 

@@ -22,7 +22,7 @@ from hypothesis import strategies as st
 
 from feeds import read_files
 from public_data import public_data
-from spendgraph.errors import UserError
+from spendgraph.core.errors import UserError
 from spendgraph.ingest import spellings
 from spendgraph.ingest.validate import shortfall
 from spendgraph.settings import FeedSettings, Settings, Source, load

@@ -9,7 +9,7 @@ import pytest
 
 from benchmarks.identity import b_cubed, simulated_descriptors
 from public_data import public_data
-from spendgraph import mcc
+from spendgraph.core import mcc
 from spendgraph.kernels.identity import (
     COLUMNS,
     CONFIDENT,

@@ -4,7 +4,7 @@ from scipy.sparse import block_diag, csr_array
 from scipy.stats import ortho_group
 from sklearn.metrics import roc_auc_score
 
-from spendgraph.errors import UserError
+from spendgraph.core.errors import UserError
 from spendgraph.kernels.node2vec import align, node2vec
 from spendgraph.kernels.walks import alias_tables, random_walks
 

@@ -10,8 +10,8 @@ import pytest
 
 from oracles import reward_total
 from project import Project
-from spendgraph.cadence import LONG_AGO
 from spendgraph.campaigns.progress import is_silent
+from spendgraph.core.cadence import LONG_AGO
 from spendgraph.runtime.warehouse import Warehouse
 
 SETTINGS = """

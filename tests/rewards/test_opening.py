@@ -5,7 +5,7 @@ from decimal import Decimal
 
 import pytest
 
-from spendgraph.cadence import LONG_AGO
+from spendgraph.core.cadence import LONG_AGO
 from spendgraph.rewards.opening import open_customer
 from spendgraph.rewards.replay import Rules
 

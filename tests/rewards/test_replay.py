@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from oracles import reward_total
 from spendgraph import tables
-from spendgraph.cadence import LONG_AGO
+from spendgraph.core.cadence import LONG_AGO
 from spendgraph.merchants.advertisers import COLUMNS, Advertisers
 from spendgraph.rewards.replay import Books, Rules, acceptances, standing
 from spendgraph.rewards.versions import Versions, new_versions

@@ -5,7 +5,7 @@ from datetime import date
 import pytest
 
 from spendgraph import pipeline
-from spendgraph.cadence import LONG_AGO, days_between
+from spendgraph.core.cadence import LONG_AGO, days_between
 from spendgraph.runtime.ledger import Build, Delivery, Ledger, SourceState, StoredModel
 from spendgraph.runtime.plan import Plan
 from spendgraph.settings import Settings, Source

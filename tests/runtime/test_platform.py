@@ -15,10 +15,11 @@ from deltalake import DeltaTable
 from pyspark.sql import functions as F
 
 from project import QUICK, ROOT, TRANSACTIONS, Project, event_log, traces
-from spendgraph import mcc, tables
+from spendgraph import tables
+from spendgraph.core import mcc
+from spendgraph.core.errors import UserError
+from spendgraph.core.frames import arrow_table, as_frame, local_frame, no_rows
 from spendgraph.customers.consent import marketable
-from spendgraph.errors import UserError
-from spendgraph.frames import arrow_table, as_frame, local_frame, no_rows
 from spendgraph.runtime import jars, lease, session
 from spendgraph.runtime.files import Files
 from spendgraph.runtime.warehouse import open_warehouse
@@ -229,7 +230,7 @@ def test_neither_an_erased_id_nor_the_key_reaches_the_event_log(project):
 SHOW = """
 import json, sys
 from pathlib import Path
-from spendgraph.frames import spread
+from spendgraph.core.frames import spread
 from spendgraph.runtime import session
 from spendgraph.settings import load
 

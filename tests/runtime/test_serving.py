@@ -5,8 +5,8 @@ from datetime import date
 
 import pytest
 
-from spendgraph.errors import UserError
-from spendgraph.metrics import metric_rows
+from spendgraph.core.errors import UserError
+from spendgraph.core.metrics import metric_rows
 from spendgraph.runtime.ledger import Ledger, StoredModel
 from spendgraph.runtime.serving import NONE_APPROVED, Serving
 from spendgraph.runtime.tracking import log_training

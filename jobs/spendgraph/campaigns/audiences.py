@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from spendgraph.cadence import LONG_AGO
+from spendgraph.core.cadence import LONG_AGO
 from spendgraph.customers.model import KNOTS, LikelihoodModel
 from spendgraph.ingest.sources import TIERS, audience_classes, lapsed_days
 from spendgraph.kernels import salience

@@ -9,12 +9,12 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from spendgraph import tables
-from spendgraph.cadence import DAY
 from spendgraph.campaigns import results
 from spendgraph.campaigns.offers import draws_of
 from spendgraph.campaigns.salience import reported, this_use
 from spendgraph.campaigns.trials import PAIR, with_purchases
-from spendgraph.frames import Blocks, local_frame, revenue
+from spendgraph.core.cadence import DAY
+from spendgraph.core.frames import Blocks, local_frame, revenue
 from spendgraph.ingest.sources import LAPSED_DAYS
 from spendgraph.kernels.habits import HISTORY_DAYS
 from spendgraph.rewards.entries import since

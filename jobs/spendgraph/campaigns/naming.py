@@ -8,7 +8,7 @@ from typing import Any
 from pyspark.sql import DataFrame
 
 from spendgraph import tables
-from spendgraph.frames import to_pandas
+from spendgraph.core.frames import to_pandas
 from spendgraph.kernels.identity import brand_id_of, find_brands
 from spendgraph.merchants.advertisers import suggest
 from spendgraph.rewards.versions import Versions

@@ -7,7 +7,7 @@ from pyspark.sql import functions as F
 
 from spendgraph.campaigns.salience import reported, this_use
 from spendgraph.campaigns.trials import PAIR
-from spendgraph.frames import is_in
+from spendgraph.core.frames import is_in
 
 
 def issue(

@@ -8,7 +8,7 @@ from pyspark.sql import DataFrame
 
 from spendgraph.campaigns import progress, salience
 from spendgraph.campaigns.audiences import Targeting
-from spendgraph.errors import UserError
+from spendgraph.core.errors import UserError
 from spendgraph.kernels.habits import HISTORY_DAYS
 from spendgraph.kernels.incremental import detectable_spend, holdout_needed
 from spendgraph.kernels.lift import detectable_lift

@@ -9,8 +9,8 @@ import pandas as pd
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from spendgraph.cadence import DAY
-from spendgraph.frames import is_in, to_pandas
+from spendgraph.core.cadence import DAY
+from spendgraph.core.frames import is_in, to_pandas
 from spendgraph.kernels.pacing import SILENT_NIGHTS, History, Priors, Terms, pace
 from spendgraph.settings import FeeSettings
 

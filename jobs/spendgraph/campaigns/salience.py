@@ -11,17 +11,17 @@ from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
 from spendgraph import tables
-from spendgraph.cadence import DAY, LONG_AGO
 from spendgraph.campaigns import matching, progress
 from spendgraph.campaigns.audiences import Targeting, businesses
 from spendgraph.campaigns.matching import Matcher
 from spendgraph.campaigns.uplift import UpliftModel
+from spendgraph.core.cadence import DAY, LONG_AGO
+from spendgraph.core.frames import Blocks, cents, is_in, local_frame, no_rows, to_pandas
+from spendgraph.core.models import Served
 from spendgraph.customers.consent import marketable
 from spendgraph.customers.model import LikelihoodModel
-from spendgraph.frames import Blocks, cents, is_in, local_frame, no_rows, to_pandas
 from spendgraph.kernels.pacing import Priors
 from spendgraph.merchants.outlets import advertisers, at_advertisers, near_advertisers
-from spendgraph.models import Served
 from spendgraph.rewards.entries import since
 from spendgraph.settings import FeeSettings, MarketingSettings, OfferSettings
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from spendgraph.errors import NotEnoughData
+from spendgraph.core.errors import NotEnoughData
 
 BINS = 32  # bin 0 holds missing values
 FOLDS = 3

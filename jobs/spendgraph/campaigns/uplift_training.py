@@ -8,16 +8,16 @@ import pandas as pd
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from spendgraph import metrics
-from spendgraph.cadence import month_end
 from spendgraph.campaigns import uplift
 from spendgraph.campaigns.trials import PAIR, with_purchases
+from spendgraph.core import metrics
+from spendgraph.core.cadence import month_end
+from spendgraph.core.frames import to_pandas
+from spendgraph.core.models import Served, Trained
 from spendgraph.customers.consent import consenting
-from spendgraph.frames import to_pandas
 from spendgraph.kernels.drift import Reference
 from spendgraph.kernels.habits import HISTORY_DAYS
 from spendgraph.kernels.salience import FACTORS
-from spendgraph.models import Served, Trained
 from spendgraph.settings import MarketingSettings
 
 log = logging.getLogger(__name__)

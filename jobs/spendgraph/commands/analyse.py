@@ -14,6 +14,9 @@ from spendgraph import pipeline, tables
 from spendgraph.campaigns.naming import name_brands
 from spendgraph.campaigns.preview import preview as describe_campaign
 from spendgraph.commands import night as nights
+from spendgraph.core.declare import Read
+from spendgraph.core.errors import UserError, writing_to
+from spendgraph.core.frames import local_frame, spread
 from spendgraph.credit import decisions
 from spendgraph.credit import evaluation as credit
 from spendgraph.credit.correct_rates import correct_rates
@@ -21,9 +24,6 @@ from spendgraph.credit.history import arrange
 from spendgraph.customers import evaluation as likelihood
 from spendgraph.customers.consent import marketable_outlets
 from spendgraph.customers.likelihood import examples
-from spendgraph.declare import Read
-from spendgraph.errors import UserError, writing_to
-from spendgraph.frames import local_frame, spread
 from spendgraph.ingest.erased import read_key
 from spendgraph.ingest.stage import read_sheet
 from spendgraph.merchants import study

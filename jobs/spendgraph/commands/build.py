@@ -8,10 +8,10 @@ from pathlib import Path
 from zoneinfo import ZoneInfo
 
 from spendgraph import pipeline
-from spendgraph.cadence import describe_dates
 from spendgraph.commands import erasure
 from spendgraph.commands import night as nights
-from spendgraph.errors import UserError
+from spendgraph.core.cadence import describe_dates
+from spendgraph.core.errors import UserError
 from spendgraph.ingest.layout import header_key
 from spendgraph.runtime.plan import Plan
 from spendgraph.runtime.warehouse import open_warehouse

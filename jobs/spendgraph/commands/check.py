@@ -6,9 +6,9 @@ from datetime import date
 from pyspark.sql import DataFrame
 
 from spendgraph import pipeline, tables
-from spendgraph.cadence import DAY, LONG_AGO, days_between
 from spendgraph.commands.terms import review
-from spendgraph.errors import UserError
+from spendgraph.core.cadence import DAY, LONG_AGO, days_between
+from spendgraph.core.errors import UserError
 from spendgraph.ingest import validate
 from spendgraph.ingest.accounts import Staged
 from spendgraph.ingest.commit import as_it_stands

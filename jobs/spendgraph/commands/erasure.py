@@ -12,9 +12,9 @@ from pyspark.sql import functions as F
 
 from spendgraph import tables
 from spendgraph.commands.night import writing
-from spendgraph.declare import Job, Table
-from spendgraph.errors import UserError
-from spendgraph.frames import local_frame, no_rows
+from spendgraph.core.declare import Job, Table
+from spendgraph.core.errors import UserError
+from spendgraph.core.frames import local_frame, no_rows
 from spendgraph.ingest.erased import Erasures, keyed_hash, read_key
 from spendgraph.ingest.spellings import read_id
 from spendgraph.runtime.publish import publish

@@ -3,7 +3,7 @@
 from datetime import date
 from pathlib import Path
 
-from spendgraph.errors import writing_to
+from spendgraph.core.errors import writing_to
 from spendgraph.ingest.spellings import read_id
 from spendgraph.runtime.reader import Published
 from spendgraph.settings import Settings

@@ -2,7 +2,7 @@
 
 from datetime import date
 
-from spendgraph.errors import UserError
+from spendgraph.core.errors import UserError
 from spendgraph.report.models import listing
 from spendgraph.runtime.reader import Published
 from spendgraph.runtime.serving import Serving

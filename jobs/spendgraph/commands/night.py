@@ -7,11 +7,11 @@ from contextlib import contextmanager, nullcontext, suppress
 from datetime import date
 
 from spendgraph import tables
-from spendgraph.cadence import DAY, days_between
 from spendgraph.commands.terms import record_versions
 from spendgraph.commands.upgrade import upgrade
-from spendgraph.declare import Job
-from spendgraph.errors import UserError
+from spendgraph.core.cadence import DAY, days_between
+from spendgraph.core.declare import Job
+from spendgraph.core.errors import UserError
 from spendgraph.ingest import validate
 from spendgraph.ingest.commit import commit
 from spendgraph.ingest.stage import stage_all

@@ -7,9 +7,9 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from spendgraph import tables
-from spendgraph.cadence import DAY, LONG_AGO
 from spendgraph.campaigns.naming import name_brands
-from spendgraph.frames import arrow_table
+from spendgraph.core.cadence import DAY, LONG_AGO
+from spendgraph.core.frames import arrow_table
 from spendgraph.rewards.entries import load
 from spendgraph.rewards.statements import unknown_merchants
 from spendgraph.rewards.versions import Terms, new_versions

@@ -11,15 +11,15 @@ from pyspark.sql import Column
 from pyspark.sql import functions as F
 
 from spendgraph import pipeline, tables
-from spendgraph.cadence import LONG_AGO
 from spendgraph.commands.terms import record_versions
+from spendgraph.core.cadence import LONG_AGO
+from spendgraph.core.declare import Table
+from spendgraph.core.metrics import metric_rows
+from spendgraph.core.models import Trained
 from spendgraph.customers.model import LikelihoodModel
-from spendgraph.declare import Table
 from spendgraph.ingest.commit import log_deliveries
 from spendgraph.ingest.layout import folders
 from spendgraph.ingest.values import read_column
-from spendgraph.metrics import metric_rows
-from spendgraph.models import Trained
 from spendgraph.rewards.opening import opening_entries, opening_lines
 from spendgraph.rewards.replay import Rules
 from spendgraph.runtime.ledger import FORMAT, Build

@@ -10,15 +10,15 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from spendgraph import tables
-from spendgraph.cadence import month_end
+from spendgraph.core.cadence import month_end
+from spendgraph.core.errors import NotEnoughData
+from spendgraph.core.frames import local_frame, no_rows, spread, to_pandas
+from spendgraph.core.metrics import as_served, auc, metric_rows
+from spendgraph.core.models import Served, Trained, names_of
 from spendgraph.credit.scorecard import Scorecard, fit_scorecard
 from spendgraph.credit.settings import CreditSettings
-from spendgraph.errors import NotEnoughData
-from spendgraph.frames import local_frame, no_rows, spread, to_pandas
 from spendgraph.kernels.drift import Reference
 from spendgraph.merchants.outlets import at_outlets, one_per_outlet
-from spendgraph.metrics import as_served, auc, metric_rows
-from spendgraph.models import Served, Trained, names_of
 
 log = logging.getLogger(__name__)
 

@@ -12,12 +12,12 @@ from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.utils.class_weight import compute_sample_weight
 from sklearn.utils.validation import check_consistent_length, check_is_fitted
 
+from spendgraph.core.errors import NotEnoughData, UserError
 from spendgraph.credit.calibration import Sigmoid, fit_sigmoid
 from spendgraph.credit.preparation import Preparation
 from spendgraph.credit.sampling import merchant_folds, merchants_by_outcome, stratified_sample
 from spendgraph.credit.spread import Spread, in_turn
 from spendgraph.credit.svm import SupportVectors, tune
-from spendgraph.errors import NotEnoughData, UserError
 from spendgraph.kernels.sugeno import fuzzy_density, sugeno_integral
 
 TUNING_ROWS = 2000

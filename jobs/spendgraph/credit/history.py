@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from spendgraph.core.errors import NotEnoughData
 from spendgraph.credit.sampling import merchants_by_outcome, stratified_sample
 from spendgraph.credit.settings import CreditSettings
-from spendgraph.errors import NotEnoughData
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,8 @@
 import numpy as np
 from scipy.stats import ks_2samp, norm, rankdata
 
+from spendgraph.core.metrics import auc
 from spendgraph.kernels import drift
-from spendgraph.metrics import auc
 
 
 def auc_interval(

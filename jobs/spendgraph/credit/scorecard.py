@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import logit
 
+from spendgraph.core.metrics import METRICS, MIN_JUDGED_ROWS
 from spendgraph.credit.calibration import Sigmoid, fit_sigmoid, grades
 from spendgraph.credit.candidates import SERVABLE, Boosted, Logistic, Scorer
 from spendgraph.credit.ensemble import Integral
@@ -14,7 +15,6 @@ from spendgraph.credit.reasons import Points, fit_points
 from spendgraph.credit.settings import CreditSettings
 from spendgraph.credit.spread import Spread, in_turn
 from spendgraph.credit.validation import BASELINE, Validation, validate
-from spendgraph.metrics import METRICS, MIN_JUDGED_ROWS
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, field_validator
 
-from spendgraph.section import Section
+from spendgraph.core.section import Section
 
 
 class CreditSettings(Section):

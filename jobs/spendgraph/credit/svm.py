@@ -8,9 +8,9 @@ from sklearn.base import BaseEstimator
 from sklearn.metrics.pairwise import polynomial_kernel, rbf_kernel
 from sklearn.svm import SVC
 
+from spendgraph.core.metrics import auc
 from spendgraph.credit.sampling import merchant_folds
 from spendgraph.credit.spread import Spread
-from spendgraph.metrics import auc
 
 # Both grids start at their smoothest value, which wins a tie.
 PENALTIES = (0.3, 1.0, 3.0, 10.0, 30.0)

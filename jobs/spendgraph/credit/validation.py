@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
+from spendgraph.core.metrics import MIN_JUDGED_ROWS
 from spendgraph.credit.calibration import fit_sigmoid
 from spendgraph.credit.candidates import Trainer
 from spendgraph.credit.history import History
@@ -13,7 +14,6 @@ from spendgraph.credit.metrics import measure
 from spendgraph.credit.sampling import merchant_folds, merchants_by_outcome
 from spendgraph.credit.settings import CreditSettings
 from spendgraph.credit.spread import Spread, in_turn
-from spendgraph.metrics import MIN_JUDGED_ROWS
 
 BASELINE = "baseline"
 

@@ -5,7 +5,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from spendgraph import tables
-from spendgraph.frames import to_pandas
+from spendgraph.core.frames import to_pandas
 from spendgraph.merchants.trade import described, located
 
 

@@ -9,8 +9,8 @@ import pyarrow.compute as pc
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from spendgraph.cadence import DAY
-from spendgraph.frames import is_in
+from spendgraph.core.cadence import DAY
+from spendgraph.core.frames import is_in
 from spendgraph.merchants.outlets import at_outlets, one_per_outlet
 from spendgraph.merchants.visits import customer_hash
 from spendgraph.settings import MarketingSettings

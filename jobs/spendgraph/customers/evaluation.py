@@ -11,10 +11,10 @@ from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from spendgraph import metrics
+from spendgraph.core import metrics
+from spendgraph.core.errors import NotEnoughData
 from spendgraph.customers import likelihood, plots
 from spendgraph.customers.model import DEMOGRAPHICS, LikelihoodModel
-from spendgraph.errors import NotEnoughData
 from spendgraph.kernels.habits import MONTH_DAYS, PAPER_FEATURES
 from spendgraph.settings import LikelihoodSettings
 

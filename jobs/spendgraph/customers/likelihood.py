@@ -9,20 +9,20 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 from sklearn.isotonic import IsotonicRegression
 
-from spendgraph import metrics
+from spendgraph.core import metrics
+from spendgraph.core.frames import cents, side_by_side, to_pandas
+from spendgraph.core.models import Trained
+from spendgraph.core.training import fit_forest
 from spendgraph.customers.consent import chosen, consenting, marketable_outlets, sampled
 from spendgraph.customers.model import DEMOGRAPHICS, KNOTS, TRAITS, LikelihoodModel
 from spendgraph.customers.profiles import days_ago
-from spendgraph.frames import cents, side_by_side, to_pandas
 from spendgraph.kernels import habits
 from spendgraph.kernels.drift import Reference
 from spendgraph.kernels.forest import Forest
 from spendgraph.kernels.groups import distinct
 from spendgraph.kernels.habits import HISTORY_DAYS, MONTH_DAYS
 from spendgraph.merchants.trade import described, tally
-from spendgraph.models import Trained
 from spendgraph.settings import LikelihoodSettings, MarketingSettings
-from spendgraph.training import fit_forest
 
 log = logging.getLogger(__name__)
 

@@ -13,7 +13,7 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from spendgraph import tables
-from spendgraph.frames import Blocks, bucket_of, parcel, thousandths
+from spendgraph.core.frames import Blocks, bucket_of, parcel, thousandths
 
 _SELLER = ("merchant_id", "mcc", "category")
 _COLUMNS = ["customer_id", "date", "seller", "thousandths"]

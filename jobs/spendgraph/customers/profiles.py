@@ -14,18 +14,18 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from spendgraph import tables
-from spendgraph.cadence import DAY
+from spendgraph.core.cadence import DAY
+from spendgraph.core.frames import local_frame, to_pandas, together, total
+from spendgraph.core.models import Served, names_of
 from spendgraph.customers.catalogue import catalogue
 from spendgraph.customers.consent import allowed_outlets, consents
 from spendgraph.customers.model import DEMOGRAPHICS, LikelihoodModel
 from spendgraph.customers.packed import by_customer
 from spendgraph.customers.segments import with_tiers
-from spendgraph.frames import local_frame, to_pandas, together, total
 from spendgraph.kernels import habits
 from spendgraph.kernels.drift import Reference
 from spendgraph.kernels.groups import median_by
 from spendgraph.merchants.trade import located
-from spendgraph.models import Served, names_of
 from spendgraph.settings import MarketingSettings
 
 log = logging.getLogger(__name__)

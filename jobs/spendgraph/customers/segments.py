@@ -6,7 +6,7 @@ import pyarrow as pa
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from spendgraph.frames import Blocks
+from spendgraph.core.frames import Blocks
 from spendgraph.kernels.tiers import tier_floors
 
 _FLOORS = "category string, frequency_floors array<double>, spending_floors array<double>"

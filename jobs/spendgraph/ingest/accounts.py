@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from datetime import date
 from decimal import Decimal
 
-from spendgraph.cadence import describe_dates
+from spendgraph.core.cadence import describe_dates
 from spendgraph.ingest.discover import Arrival
 from spendgraph.ingest.summary import SCALE, Group, Summary
 from spendgraph.ingest.validate import LEAST_KEPT

@@ -20,8 +20,8 @@ from pyspark.sql import DataFrame, DataFrameReader
 from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import from_arrow_schema
 
-from spendgraph.errors import UserError
-from spendgraph.frames import Rows, arrow_schema, arrow_table, as_arrow, fitted
+from spendgraph.core.errors import UserError
+from spendgraph.core.frames import Rows, arrow_schema, arrow_table, as_arrow, fitted
 from spendgraph.ingest import delimited, read
 from spendgraph.ingest.layout import Cells, Layout, Origin
 from spendgraph.ingest.summary import Summary

@@ -8,10 +8,10 @@ from pyspark.sql import DataFrame, Window
 from pyspark.sql import functions as F
 
 from spendgraph import tables
-from spendgraph.cadence import LONG_AGO
+from spendgraph.core.cadence import LONG_AGO
+from spendgraph.core.declare import Table
+from spendgraph.core.frames import arrow_table, as_frame, side_by_side
 from spendgraph.customers.consent import is_sensitive, usually_sensitive
-from spendgraph.declare import Table
-from spendgraph.frames import arrow_table, as_frame, side_by_side
 from spendgraph.ingest.parts import Write
 from spendgraph.ingest.sources import SOURCES
 from spendgraph.ingest.spellings import decimals

@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass, field, replace
 
-from spendgraph.errors import UserError
+from spendgraph.core.errors import UserError
 from spendgraph.ingest.spellings import currency_codes, decimals
 from spendgraph.settings import Source
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from spendgraph.errors import UserError
+from spendgraph.core.errors import UserError
 from spendgraph.ingest.spellings import read_id
 from spendgraph.ingest.values import each_distinct
 from spendgraph.runtime.ledger import Ledger

@@ -12,7 +12,7 @@ from urllib.parse import unquote
 import numpy as np
 import pyarrow as pa
 
-from spendgraph.errors import UserError
+from spendgraph.core.errors import UserError
 from spendgraph.ingest.sources import SOURCES, STAND_INS
 from spendgraph.ingest.spellings import is_unit
 from spendgraph.settings import Source

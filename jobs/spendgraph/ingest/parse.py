@@ -13,8 +13,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from spendgraph import mcc
-from spendgraph.errors import UserError
+from spendgraph.core import mcc
+from spendgraph.core.errors import UserError
 from spendgraph.ingest import sources, spellings, values
 from spendgraph.ingest.conventions import Conventions, currency_name, may_be
 from spendgraph.ingest.erased import Erasures

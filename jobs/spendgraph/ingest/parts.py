@@ -10,8 +10,8 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from spendgraph import tables
-from spendgraph.declare import Table
-from spendgraph.frames import Blocks, Rows
+from spendgraph.core.declare import Table
+from spendgraph.core.frames import Blocks, Rows
 from spendgraph.ingest.accounts import Part
 from spendgraph.kernels.groups import repeated
 from spendgraph.runtime.warehouse import among

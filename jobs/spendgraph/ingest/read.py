@@ -21,7 +21,7 @@ import pyarrow.compute as pc
 import pyarrow.orc
 import pyarrow.parquet as pq
 
-from spendgraph.errors import UserError
+from spendgraph.core.errors import UserError
 from spendgraph.ingest import delimited, workbooks
 from spendgraph.ingest.layout import HEADER_ROWS, Cells, Layout, MissingColumns, Origin
 from spendgraph.ingest.sources import NUMERIC, SOURCES, WATCHED

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from spendgraph import tables
-from spendgraph.declare import Table
+from spendgraph.core.declare import Table
 
 # Each opportunity is a filter on one column. win_new_customers also means never at the merchant.
 OPPORTUNITIES = {

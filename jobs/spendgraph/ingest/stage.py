@@ -11,9 +11,9 @@ import pyarrow.compute as pc
 from pyspark.sql import DataFrame
 
 from spendgraph import tables
-from spendgraph.cadence import LONG_AGO
-from spendgraph.errors import UserError
-from spendgraph.frames import Rows, as_frame
+from spendgraph.core.cadence import LONG_AGO
+from spendgraph.core.errors import UserError
+from spendgraph.core.frames import Rows, as_frame
 from spendgraph.ingest import batches, discover, erased, validate
 from spendgraph.ingest.accounts import Staged, changed_days, table_days
 from spendgraph.ingest.batches import Batches, Parsed

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from datetime import date
 from statistics import median_low
 
-from spendgraph.errors import UserError
+from spendgraph.core.errors import UserError
 from spendgraph.ingest.sources import WATCHED
 from spendgraph.ingest.summary import Group, Summary
 from spendgraph.runtime.ledger import SourceState

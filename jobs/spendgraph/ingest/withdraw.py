@@ -2,8 +2,8 @@
 
 import os
 
-from spendgraph.errors import UserError
-from spendgraph.frames import arrow_table
+from spendgraph.core.errors import UserError
+from spendgraph.core.frames import arrow_table
 from spendgraph.ingest.accounts import Staged
 from spendgraph.ingest.merge import merge
 from spendgraph.ingest.sources import SOURCES

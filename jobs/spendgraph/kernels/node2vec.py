@@ -5,7 +5,7 @@ from numba import njit
 from scipy.linalg import orthogonal_procrustes
 from scipy.sparse import csr_array
 
-from spendgraph.errors import UserError
+from spendgraph.core.errors import UserError
 from spendgraph.kernels.walks import alias_tables, draw, random_walks
 
 LARGE_GRAPH_VERTICES = 10_000

@@ -6,8 +6,8 @@ from operator import add
 from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
-from spendgraph import mcc
-from spendgraph.frames import cents, revenue
+from spendgraph.core import mcc
+from spendgraph.core.frames import cents, revenue
 from spendgraph.merchants.trade import described, tally
 from spendgraph.merchants.visits import customer_hash
 from spendgraph.settings import MerchantSettings

@@ -11,7 +11,7 @@ from scipy.spatial import KDTree
 from scipy.special import entr
 
 from spendgraph import tables
-from spendgraph.frames import Blocks
+from spendgraph.core.frames import Blocks
 from spendgraph.kernels.geo import EARTH_RADIUS_KM, unit_vectors
 from spendgraph.merchants.visits import customer_hash, distinct_visits
 

@@ -5,7 +5,7 @@ from datetime import date
 import numpy as np
 import pandas as pd
 
-from spendgraph.cadence import month_end
+from spendgraph.core.cadence import month_end
 
 NEXT, NOW, BAR, YEAR_AGO = (-2, -1), (0, 1), (2, 3), (4, 5)
 """Quarter 0 ends at the cut-off, quarter 1 three months earlier, and quarter -1 three later."""

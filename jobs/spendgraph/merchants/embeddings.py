@@ -8,8 +8,8 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from scipy.sparse import csr_array
 
-from spendgraph.errors import UserError
-from spendgraph.frames import local_frame, spread
+from spendgraph.core.errors import UserError
+from spendgraph.core.frames import local_frame, spread
 from spendgraph.kernels.node2vec import align, node2vec
 from spendgraph.merchants.activity import KEY
 from spendgraph.merchants.network import adjacency, snapshot_slices

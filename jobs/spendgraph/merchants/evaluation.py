@@ -5,7 +5,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 from sklearn.model_selection import StratifiedKFold
 
-from spendgraph.errors import NotEnoughData
+from spendgraph.core.errors import NotEnoughData
 from spendgraph.merchants import audits, comparison, plots
 from spendgraph.merchants.activity import PERIOD_MONTHS
 from spendgraph.merchants.comparison import FOREST, Split

@@ -6,7 +6,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from spendgraph import tables
-from spendgraph.frames import Blocks, local_frame, no_rows, to_pandas, together
+from spendgraph.core.frames import Blocks, local_frame, no_rows, to_pandas, together
 from spendgraph.merchants import activity, context, network
 from spendgraph.merchants.activity import KEY
 from spendgraph.merchants.graph import merchant_graph, named_edges

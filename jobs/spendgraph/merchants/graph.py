@@ -13,7 +13,7 @@ from graphframes import GraphFrame
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from spendgraph.frames import BUCKETS, Blocks
+from spendgraph.core.frames import BUCKETS, Blocks
 from spendgraph.kernels import gram
 from spendgraph.merchants.visits import distinct_visits
 from spendgraph.settings import MerchantSettings

@@ -17,10 +17,10 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from spendgraph import tables
-from spendgraph.cadence import DAY, LONG_AGO, Cadence, month_end
+from spendgraph.core.cadence import DAY, LONG_AGO, Cadence, month_end
+from spendgraph.core.declare import Progress
+from spendgraph.core.frames import local_frame, spread, to_pandas, together
 from spendgraph.customers.consent import is_sensitive, with_consent
-from spendgraph.declare import Progress
-from spendgraph.frames import local_frame, spread, to_pandas, together
 from spendgraph.kernels.identity import identify, with_private
 from spendgraph.kernels.identity.descriptors import is_key
 from spendgraph.settings import IdentitySettings, MarketingSettings

@@ -11,7 +11,7 @@ import pyarrow as pa
 from pyspark import StorageLevel
 from pyspark.sql import DataFrame
 
-from spendgraph.errors import UserError
+from spendgraph.core.errors import UserError
 from spendgraph.kernels import edge_chunks
 from spendgraph.kernels.edge_chunks import Detours, Length
 

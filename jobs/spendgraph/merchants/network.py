@@ -12,7 +12,7 @@ from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 from scipy.sparse import coo_array, csr_array, triu
 
-from spendgraph.frames import local_frame, spread, to_pandas
+from spendgraph.core.frames import local_frame, spread, to_pandas
 from spendgraph.kernels import centrality
 from spendgraph.merchants.large_graph import LargeGraph
 from spendgraph.settings import MerchantSettings

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from spendgraph.frames import is_in, local_frame, to_pandas
+from spendgraph.core.frames import is_in, local_frame, to_pandas
 from spendgraph.merchants.advertisers import COLUMNS, Advertisers
 
 

@@ -9,16 +9,9 @@ import pandas as pd
 from pyspark.sql import DataFrame, SparkSession
 
 from spendgraph import tables
-from spendgraph.cadence import month_end
-from spendgraph.frames import local_frame, to_pandas
-from spendgraph.kernels.drift import Reference
-from spendgraph.kernels.forest import Forest
-from spendgraph.kernels.node2vec import align
-from spendgraph.merchants import reasons
-from spendgraph.merchants.activity import KEY, PERIOD_MONTHS
-from spendgraph.merchants.embeddings import aligned_vectors
-from spendgraph.merchants.perspective import perspective
-from spendgraph.metrics import (
+from spendgraph.core.cadence import month_end
+from spendgraph.core.frames import local_frame, to_pandas
+from spendgraph.core.metrics import (
     MIN_JUDGED_ROWS,
     as_served,
     auc,
@@ -26,9 +19,16 @@ from spendgraph.metrics import (
     importances,
     metric_rows,
 )
-from spendgraph.models import Served, Trained, names_of
+from spendgraph.core.models import Served, Trained, names_of
+from spendgraph.core.training import fit_forest
+from spendgraph.kernels.drift import Reference
+from spendgraph.kernels.forest import Forest
+from spendgraph.kernels.node2vec import align
+from spendgraph.merchants import reasons
+from spendgraph.merchants.activity import KEY, PERIOD_MONTHS
+from spendgraph.merchants.embeddings import aligned_vectors
+from spendgraph.merchants.perspective import perspective
 from spendgraph.settings import PerformanceSettings
-from spendgraph.training import fit_forest
 
 log = logging.getLogger(__name__)
 

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from spendgraph import tables
-from spendgraph.cadence import month_end
+from spendgraph.core.cadence import month_end
 from spendgraph.merchants.activity import KEY, PERIOD_MONTHS
 
 _LEVELS = ["revenue", "purchases", "customers"]

@@ -3,7 +3,7 @@
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from spendgraph.frames import revenue
+from spendgraph.core.frames import revenue
 from spendgraph.merchants.activity import KEY, months_ago
 from spendgraph.merchants.outlets import at_outlets
 from spendgraph.merchants.visits import customer_hash

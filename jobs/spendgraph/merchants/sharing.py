@@ -10,7 +10,7 @@ from scipy.sparse import csr_array
 from scipy.stats import ortho_group
 from sklearn.preprocessing import StandardScaler, normalize
 
-from spendgraph.errors import NotEnoughData, UserError
+from spendgraph.core.errors import NotEnoughData, UserError
 from spendgraph.merchants.leakage import attacks, edge_auc, label_auc
 
 MIN_KEY_BYTES = 16

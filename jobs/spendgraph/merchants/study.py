@@ -9,9 +9,9 @@ from matplotlib.figure import Figure
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from spendgraph.cadence import month_end
-from spendgraph.errors import NotEnoughData, UserError
-from spendgraph.frames import to_pandas
+from spendgraph.core.cadence import month_end
+from spendgraph.core.errors import NotEnoughData, UserError
+from spendgraph.core.frames import to_pandas
 from spendgraph.kernels.node2vec import node2vec
 from spendgraph.merchants.activity import KEY, PERIOD_MONTHS, months_ago
 from spendgraph.merchants.embeddings import aligned_vectors, stored_graph

@@ -11,15 +11,9 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from spendgraph import tables
-from spendgraph.cadence import LONG_AGO, month_end
-from spendgraph.credit.calibration import Sigmoid, fit_sigmoid
-from spendgraph.frames import local_frame, no_rows, to_pandas
-from spendgraph.kernels.drift import Reference
-from spendgraph.kernels.forest import Forest
-from spendgraph.merchants import decline, reasons
-from spendgraph.merchants.activity import KEY, PERIOD_MONTHS
-from spendgraph.merchants.outlets import at_outlets
-from spendgraph.metrics import (
+from spendgraph.core.cadence import LONG_AGO, month_end
+from spendgraph.core.frames import local_frame, no_rows, to_pandas
+from spendgraph.core.metrics import (
     MIN_JUDGED_ROWS,
     as_served,
     auc,
@@ -28,9 +22,15 @@ from spendgraph.metrics import (
     importances,
     metric_rows,
 )
-from spendgraph.models import Served, Trained, names_of
+from spendgraph.core.models import Served, Trained, names_of
+from spendgraph.core.training import fit_forest
+from spendgraph.credit.calibration import Sigmoid, fit_sigmoid
+from spendgraph.kernels.drift import Reference
+from spendgraph.kernels.forest import Forest
+from spendgraph.merchants import decline, reasons
+from spendgraph.merchants.activity import KEY, PERIOD_MONTHS
+from spendgraph.merchants.outlets import at_outlets
 from spendgraph.settings import WatchlistSettings
-from spendgraph.training import fit_forest
 
 log = logging.getLogger(__name__)
 

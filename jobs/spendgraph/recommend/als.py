@@ -6,7 +6,7 @@ from pyspark.ml.recommendation import ALS
 from pyspark.sql import DataFrame, SparkSession
 from scipy.sparse import csr_array
 
-from spendgraph.frames import local_frame, to_pandas
+from spendgraph.core.frames import local_frame, to_pandas
 
 RANK = 32
 

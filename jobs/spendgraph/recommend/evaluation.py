@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array
 
-from spendgraph.errors import NotEnoughData
+from spendgraph.core.errors import NotEnoughData
 from spendgraph.kernels.neumf import Network, held_out_ranks, ndcg
 from spendgraph.recommend import selection
 from spendgraph.recommend.history import Visits

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import softmax
 
-from spendgraph.errors import NotEnoughData
+from spendgraph.core.errors import NotEnoughData
 from spendgraph.kernels.listwise import Ranker
 from spendgraph.recommend.candidates import CoCustomerGraph
 from spendgraph.recommend.history import History, Visits

@@ -9,7 +9,7 @@ from scipy.sparse import csr_array
 from scipy.special import expit
 from sklearn.linear_model import Ridge
 
-from spendgraph.errors import NotEnoughData, UserError
+from spendgraph.core.errors import NotEnoughData, UserError
 from spendgraph.kernels.neumf import Fields, Head, Network, held_out_ranks, ndcg, unvisited
 from spendgraph.recommend.candidates import CoCustomerGraph
 from spendgraph.recommend.history import AGE_BANDS, Visits

@@ -6,8 +6,8 @@ from datetime import date, timedelta
 import numpy as np
 import pandas as pd
 
-from spendgraph.errors import NotEnoughData
-from spendgraph.metrics import METRICS, MIN_JUDGED_ROWS
+from spendgraph.core.errors import NotEnoughData
+from spendgraph.core.metrics import METRICS, MIN_JUDGED_ROWS
 from spendgraph.recommend.graph import GraphModel
 from spendgraph.recommend.history import Catalogue, History, codes, days_before, labels
 from spendgraph.recommend.neural import NeuralModel, require_jax

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from spendgraph.section import Section
+from spendgraph.core.section import Section
 
 
 class RecommendSettings(Section):

@@ -12,13 +12,13 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from spendgraph import tables
+from spendgraph.core.frames import Blocks, local_frame, no_rows, to_pandas, total
+from spendgraph.core.metrics import as_served
+from spendgraph.core.models import Served, Trained
 from spendgraph.customers.catalogue import catalogue
 from spendgraph.customers.consent import chosen, consenting, marketable, marketable_outlets, sampled
-from spendgraph.frames import Blocks, local_frame, no_rows, to_pandas, total
 from spendgraph.kernels.drift import Reference
 from spendgraph.merchants.trade import located, tally
-from spendgraph.metrics import as_served
-from spendgraph.models import Served, Trained
 from spendgraph.recommend.history import days_before, labels
 from spendgraph.recommend.outlets import Outlets, as_brands
 from spendgraph.recommend.recommender import Recommender

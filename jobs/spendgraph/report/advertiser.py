@@ -14,9 +14,9 @@ from typing import Any
 import pandas as pd
 
 from spendgraph import tables
-from spendgraph.cadence import month_end
-from spendgraph.declare import Table
-from spendgraph.errors import UserError
+from spendgraph.core.cadence import month_end
+from spendgraph.core.declare import Table
+from spendgraph.core.errors import UserError
 from spendgraph.ingest.sources import LAPSED_DAYS, lapsed_days
 from spendgraph.kernels.identity import CONFIDENT, find_brands
 from spendgraph.merchants.advertisers import is_brand

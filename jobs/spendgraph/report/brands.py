@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import pandas as pd
 
 from spendgraph import tables
-from spendgraph.cadence import DAY, days_between
-from spendgraph.errors import UserError
+from spendgraph.core.cadence import DAY, days_between
+from spendgraph.core.errors import UserError
 from spendgraph.kernels.habits import HISTORY_DAYS
 from spendgraph.kernels.identity import CONFIDENT, find_brands
 from spendgraph.runtime.reader import Published

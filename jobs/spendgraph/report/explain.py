@@ -7,8 +7,8 @@ import pandas as pd
 import pyarrow as pa
 
 from spendgraph import tables
-from spendgraph.cadence import DAY, days_between
 from spendgraph.campaigns.audiences import Targeting, businesses
+from spendgraph.core.cadence import DAY, days_between
 from spendgraph.customers.model import LikelihoodModel
 from spendgraph.kernels import salience
 from spendgraph.kernels.habits import HISTORY_DAYS

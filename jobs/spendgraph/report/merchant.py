@@ -6,9 +6,9 @@ from difflib import get_close_matches
 import pandas as pd
 
 from spendgraph import tables
-from spendgraph.cadence import Cadence, month_end
-from spendgraph.declare import Table
-from spendgraph.errors import UserError
+from spendgraph.core.cadence import Cadence, month_end
+from spendgraph.core.declare import Table
+from spendgraph.core.errors import UserError
 from spendgraph.report.page import Row, named, records
 from spendgraph.runtime.reader import Published
 

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from spendgraph import tables
-from spendgraph.cadence import month_end
+from spendgraph.core.cadence import month_end
 from spendgraph.runtime.reader import Published
 from spendgraph.runtime.serving import Serving
 from spendgraph.settings import ModelName

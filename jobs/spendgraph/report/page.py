@@ -7,7 +7,7 @@ import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
 from spendgraph import __version__, tables
-from spendgraph.cadence import Cadence, describe_dates
+from spendgraph.core.cadence import Cadence, describe_dates
 from spendgraph.report import models, network
 from spendgraph.runtime.reader import Published
 

@@ -6,8 +6,8 @@ from typing import Any
 from zoneinfo import ZoneInfo
 
 from spendgraph import tables
-from spendgraph.cadence import DAY, days_between
-from spendgraph.declare import Table
+from spendgraph.core.cadence import DAY, days_between
+from spendgraph.core.declare import Table
 from spendgraph.merchants.advertisers import Advertisers
 from spendgraph.rewards import replay
 from spendgraph.rewards.replay import Acceptance, Books, Rules, Transaction

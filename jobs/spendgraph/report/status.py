@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from textwrap import fill
 
 from spendgraph import tables
-from spendgraph.cadence import describe_dates
+from spendgraph.core.cadence import describe_dates
 from spendgraph.report import models
 from spendgraph.runtime.ledger import Ledger, by_outcome
 from spendgraph.runtime.reader import Published

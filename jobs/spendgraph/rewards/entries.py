@@ -11,9 +11,9 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from spendgraph import tables
-from spendgraph.cadence import DAY, LONG_AGO, days_between
-from spendgraph.declare import Progress
-from spendgraph.frames import Blocks, arrow_schema, is_in, local_frame, no_rows
+from spendgraph.core.cadence import DAY, LONG_AGO, days_between
+from spendgraph.core.declare import Progress
+from spendgraph.core.frames import Blocks, arrow_schema, is_in, local_frame, no_rows
 from spendgraph.merchants.outlets import advertisers
 from spendgraph.rewards import replay
 from spendgraph.rewards.replay import Books, Entry, Rules

@@ -11,8 +11,8 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from spendgraph import tables
-from spendgraph.cadence import DAY
-from spendgraph.frames import Blocks, arrow_schema
+from spendgraph.core.cadence import DAY
+from spendgraph.core.frames import Blocks, arrow_schema
 from spendgraph.rewards import replay
 from spendgraph.rewards.entries import by_customer
 from spendgraph.rewards.replay import ZERO, Books, Entry, Rules

@@ -5,9 +5,9 @@ from datetime import date
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from spendgraph.cadence import DAY
-from spendgraph.declare import Progress
-from spendgraph.frames import is_in
+from spendgraph.core.cadence import DAY
+from spendgraph.core.declare import Progress
+from spendgraph.core.frames import is_in
 from spendgraph.merchants.outlets import advertisers
 from spendgraph.rewards import replay
 from spendgraph.rewards.entries import (

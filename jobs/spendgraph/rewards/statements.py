@@ -13,9 +13,9 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from spendgraph import tables
-from spendgraph.cadence import DAY, days_between, month_end
-from spendgraph.declare import Progress
-from spendgraph.frames import local_frame
+from spendgraph.core.cadence import DAY, days_between, month_end
+from spendgraph.core.declare import Progress
+from spendgraph.core.frames import local_frame
 from spendgraph.merchants.outlets import advertisers, at_advertisers
 from spendgraph.rewards.entries import days_to_review, load, paid_from, since
 from spendgraph.rewards.replay import rounded

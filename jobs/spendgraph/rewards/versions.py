@@ -8,7 +8,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from spendgraph import tables
-from spendgraph.cadence import DAY, LONG_AGO
+from spendgraph.core.cadence import DAY, LONG_AGO
 
 type Terms = SimpleNamespace
 """A row of campaign_versions."""

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pyspark
 
-from spendgraph.errors import UserError
+from spendgraph.core.errors import UserError
 
 DELTA_FOR_SPARK = {
     "4.0": ("4.4.1", "d0766b4b0ace348dca7a5851418767e1eea170c7303c4771cda2934f49627ce8"),

@@ -18,7 +18,7 @@ from typing import Self
 
 from py4j.protocol import Py4JError
 
-from spendgraph.errors import UserError
+from spendgraph.core.errors import UserError
 from spendgraph.runtime.files import File, Files
 from spendgraph.settings import escape_pattern
 

@@ -14,8 +14,8 @@ from typing import Any, Self
 
 from pydantic import BaseModel
 
-from spendgraph.cadence import LONG_AGO
-from spendgraph.errors import UserError
+from spendgraph.core.cadence import LONG_AGO
+from spendgraph.core.errors import UserError
 from spendgraph.tables import OUTCOMES, SOURCES
 
 FORMAT = 2

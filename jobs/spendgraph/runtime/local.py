@@ -21,8 +21,8 @@ import pyarrow.parquet as pq
 from deltalake.transaction import AddAction, RemoveAction
 from pyspark.sql import DataFrame
 
-from spendgraph.declare import Table
-from spendgraph.frames import fitted
+from spendgraph.core.declare import Table
+from spendgraph.core.frames import fitted
 from spendgraph.runtime.session import TABLE_PROPERTIES
 
 type Partitions = Callable[[date], bool]

@@ -11,12 +11,12 @@ import pandas as pd
 from pydantic_core import to_json
 
 from spendgraph import __version__, tables
-from spendgraph.cadence import LONG_AGO
-from spendgraph.declare import Job, Model
-from spendgraph.errors import UserError, plain_cause
-from spendgraph.frames import arrow_table
+from spendgraph.core.cadence import LONG_AGO
+from spendgraph.core.declare import Job, Model
+from spendgraph.core.errors import UserError, plain_cause
+from spendgraph.core.frames import arrow_table
+from spendgraph.core.models import Served, Trained
 from spendgraph.kernels import archive
-from spendgraph.models import Served, Trained
 from spendgraph.runtime import audit, tracking
 from spendgraph.runtime.ledger import StoredModel
 from spendgraph.runtime.serving import Serving

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from spendgraph.declare import Table
-from spendgraph.frames import Rows
+from spendgraph.core.declare import Table
+from spendgraph.core.frames import Rows
 from spendgraph.runtime import checks
 from spendgraph.runtime.local import Partitions, Staged
 from spendgraph.runtime.warehouse import Warehouse

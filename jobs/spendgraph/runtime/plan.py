@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator
 from datetime import date
 
 from spendgraph import tables
-from spendgraph.cadence import DAY, LONG_AGO, Cadence, days_between, month_end
-from spendgraph.declare import Job, Progress, Read, Table, Window
-from spendgraph.errors import UserError
+from spendgraph.core.cadence import DAY, LONG_AGO, Cadence, days_between, month_end
+from spendgraph.core.declare import Job, Progress, Read, Table, Window
+from spendgraph.core.errors import UserError
 from spendgraph.runtime.ledger import Build, Ledger, fingerprint
 from spendgraph.runtime.serving import Serving
 from spendgraph.settings import Settings

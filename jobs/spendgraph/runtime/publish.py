@@ -5,9 +5,9 @@ from datetime import UTC, date, datetime
 from pyspark.sql import functions as F
 
 from spendgraph import __version__, tables
-from spendgraph.cadence import LONG_AGO
+from spendgraph.core.cadence import LONG_AGO
+from spendgraph.core.frames import arrow_table
 from spendgraph.customers.consent import consenting
-from spendgraph.frames import arrow_table
 from spendgraph.runtime import audit
 from spendgraph.runtime.runner import Runner
 from spendgraph.runtime.warehouse import among

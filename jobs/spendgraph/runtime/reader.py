@@ -13,8 +13,8 @@ import pyarrow.compute as pc
 from deltalake import DeltaTable
 
 from spendgraph import tables
-from spendgraph.cadence import LONG_AGO
-from spendgraph.declare import Table
+from spendgraph.core.cadence import LONG_AGO
+from spendgraph.core.declare import Table
 from spendgraph.runtime import ledger
 from spendgraph.settings import Settings, is_uri
 

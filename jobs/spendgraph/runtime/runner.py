@@ -14,11 +14,11 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from spendgraph import __version__, tables
-from spendgraph.cadence import LONG_AGO
-from spendgraph.declare import Job, Read, Table
-from spendgraph.errors import UserError, plain_cause
-from spendgraph.frames import Rows, arrow_table, no_rows, side_by_side, together
-from spendgraph.models import Served
+from spendgraph.core.cadence import LONG_AGO
+from spendgraph.core.declare import Job, Read, Table
+from spendgraph.core.errors import UserError, plain_cause
+from spendgraph.core.frames import Rows, arrow_table, no_rows, side_by_side, together
+from spendgraph.core.models import Served
 from spendgraph.runtime.ledger import Build, Failure
 from spendgraph.runtime.models import ModelStore
 from spendgraph.runtime.outputs import Output, Replacing, prepare

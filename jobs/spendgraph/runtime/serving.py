@@ -3,8 +3,8 @@
 from collections.abc import Collection
 from datetime import date
 
-from spendgraph.cadence import LONG_AGO
-from spendgraph.errors import UserError
+from spendgraph.core.cadence import LONG_AGO
+from spendgraph.core.errors import UserError
 from spendgraph.runtime.ledger import Decision, Ledger
 
 NONE_APPROVED = ""

@@ -15,7 +15,7 @@ from pyspark.errors import PySparkRuntimeError
 from pyspark.java_gateway import launch_gateway
 from pyspark.sql import SparkSession
 
-from spendgraph.errors import UserError
+from spendgraph.core.errors import UserError
 from spendgraph.runtime import jars
 from spendgraph.settings import MOST_VACUUM_DAYS, Settings, is_uri
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import pandas as pd
 
-from spendgraph.errors import plain_cause
+from spendgraph.core.errors import plain_cause
 from spendgraph.settings import ModelSettings
 
 log = logging.getLogger(__name__)

@@ -5,8 +5,8 @@ from datetime import date
 from pyspark.sql import functions as F
 
 from spendgraph import tables
-from spendgraph.cadence import DAY, Cadence, month_end
-from spendgraph.frames import no_rows
+from spendgraph.core.cadence import DAY, Cadence, month_end
+from spendgraph.core.frames import no_rows
 from spendgraph.runtime.runner import Runner
 from spendgraph.runtime.warehouse import among
 

@@ -13,9 +13,9 @@ from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from spendgraph import tables
-from spendgraph.declare import Table, Window
-from spendgraph.errors import UserError
-from spendgraph.frames import (
+from spendgraph.core.declare import Table, Window
+from spendgraph.core.errors import UserError
+from spendgraph.core.frames import (
     Rows,
     arrow_schema,
     as_frame,

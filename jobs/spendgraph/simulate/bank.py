@@ -11,7 +11,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from spendgraph.errors import UserError
+from spendgraph.core.errors import UserError
 from spendgraph.simulate.city import City, build_city
 from spendgraph.simulate.descriptors import typed_ids
 from spendgraph.simulate.feed import deliveries

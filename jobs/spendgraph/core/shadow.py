@@ -10,7 +10,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from spendgraph import tables
-from spendgraph.declare import Job, Model
+from spendgraph.core.declare import Job, Model
 
 
 def shadow(model: Model, jobs: list[Job]) -> Job:

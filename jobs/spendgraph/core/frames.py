@@ -25,7 +25,7 @@ from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import to_arrow_schema
 from pyspark.sql.types import StructType
 
-from spendgraph.declare import Table
+from spendgraph.core.declare import Table
 
 BUCKETS = 256
 _PARCELS = "bucket int, name string, content binary"
@@ -154,11 +154,21 @@ def _pack_partition(name: str, batches: Iterator[pa.RecordBatch]) -> Iterator[pa
         yield from _pack(name, rows.drop_columns("bucket"), rows["bucket"].to_numpy()).to_batches()
 
 
+@cache
+def _partition_key() -> str:
+    """SQL. Spark would hash the buckets into 158 partitions, and it hashes these into all 256."""
+    from sklearn.utils import murmurhash3_32
+
+    partitions = murmurhash3_32(np.arange(20 * BUCKETS, dtype=np.int32), seed=42) % BUCKETS
+    keys = np.unique(partitions, return_index=True)[1]
+    return f"array({', '.join(map(str, keys))})[bucket]"
+
+
 class Blocks:
     """Several frames, regrouped so that one block has all the rows of a key."""
 
     def __init__(self, parcels: DataFrame, schemas: dict[str, pa.Schema]) -> None:
-        self._parcels, self._schemas = parcels.repartition("bucket"), schemas
+        self._parcels, self._schemas = parcels.repartition(F.expr(_partition_key())), schemas
 
     @classmethod
     def by(cls, key: str, stored: Mapping[str, DataFrame] = {}, /, **frames: DataFrame) -> Blocks:

@@ -28,7 +28,7 @@ def user_message(error: BaseException) -> str | None:
     """The message of a UserError, even one that an executor raised and Spark wrapped."""
     if isinstance(error, UserError):
         return str(error)
-    wrapped = re.search(r"spendgraph\.errors\.\w+: (.+(?:\n[A-Z].+)?)", str(error))
+    wrapped = re.search(r"spendgraph\.core\.errors\.\w+: (.+(?:\n[A-Z].+)?)", str(error))
     return wrapped and wrapped[1]
 
 

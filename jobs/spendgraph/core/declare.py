@@ -7,7 +7,7 @@ from functools import partial
 from inspect import signature
 from typing import Any, NamedTuple
 
-from spendgraph.cadence import DAY, LONG_AGO, Cadence, month_end
+from spendgraph.core.cadence import DAY, LONG_AGO, Cadence, month_end
 
 Span = tuple[date, date]
 

@@ -12,7 +12,7 @@ from pyspark.ml.feature import VectorAssembler
 from pyspark.ml.regression import RandomForestRegressor
 from pyspark.sql import DataFrame, SparkSession
 
-from spendgraph.frames import local_frame
+from spendgraph.core.frames import local_frame
 from spendgraph.kernels.forest import Forest
 
 _PARTITIONS = 4

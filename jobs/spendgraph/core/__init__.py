@@ -1,0 +1,1 @@
+"""What every domain shares: the vocabulary of the declarations, dates, errors and frames."""
