@@ -2,7 +2,8 @@
 
 The bank is that of benchmarks.night, but only the nightly jobs and the likelihood model run. Drift
 is the time of `profiles` with its tally, less that without. The bank has 13 months, so for the
-watchlist its four quarters are repeated further back, and every trading outlet counts as eligible.
+watchlist its four quarters are repeated further back, with a trend for each outlet, and every
+trading outlet counts as eligible.
 """
 
 import sys
@@ -51,10 +52,13 @@ def month_of_the_watchlist(runner):
     runner.build(job, [month_end(MONTH_END, ago) for ago in (9, 6, 3)], tolerant=False)
     times = {"quarters": seconds(lambda: runner.build(job, [MONTH_END], tolerant=False))}
     year = warehouse.read(tables.MERCHANT_QUARTERS)
-    copies = (
-        year.withColumn("as_of", F.last_day(F.add_months("as_of", -12 * n))) for n in range(4)
-    )
-    quarters = reduce(DataFrame.union, copies)
+    trend = F.pmod(F.xxhash64("merchant_id"), F.lit(100)) / 50 + 0.5
+
+    def years_ago(n):
+        day, revenue = F.last_day(F.add_months("as_of", -12 * n)), F.col("revenue") * trend**n
+        return year.withColumns({"as_of": day, "revenue": revenue})
+
+    quarters = reduce(DataFrame.union, map(years_ago, range(4)))
     identities = warehouse.read(tables.MERCHANT_IDENTITIES).where(F.col("as_of") == NIGHT)
     inputs, trained = (quarters, quarters, identities), []
 
