@@ -1,7 +1,7 @@
 """An ordinary night, as one command, beside the release's: python -m benchmarks.night [SIZE]
 
 SIZE is `paper`, `bank` or a number of customers. Both sides get the same simulated files, of 13
-months, and have run Thursday and Friday. Saturday's file then arrives. The time is the median of
+months, and have run the Friday before. Saturday's file then arrives. The time is the median of
 three runs of `spendgraph run`, with Java's start. Credit, which no ordinary night runs, is left
 out, and so are campaigns for a brand on the release's side, which can't name one.
 """
@@ -60,8 +60,7 @@ def friday(files, side, python):
             sheet = pd.read_csv(file := folder / "landing" / "campaigns.csv", dtype=str)
             file.unlink()
             sheet.dropna(subset="merchant_id").drop(columns="brand").to_csv(file, index=False)
-        print(f"{side}: the first run took {run(folder, NIGHT - 2 * DAY, python)['seconds']:.0f} s")
-        run(folder, NIGHT - DAY, python)
+        print(f"{side}: the first run took {run(folder, NIGHT - DAY, python)['seconds']:.0f} s")
         (folder / "warehouse").rename(folder / "friday")
         (folder / "waiting").rename(folder / "landing" / "transactions" / f"{NIGHT}.parquet")
     return folder

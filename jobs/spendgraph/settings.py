@@ -141,7 +141,7 @@ class PerformanceSettings(Section):
 class WatchlistSettings(Section):
     listed_share: Share = doc(0.1, "This share of outlets, the likeliest to decline, is listed")
     trees: Count = doc(150, "In the forest")
-    max_training_rows: Count = doc(100_000, "More are sampled")
+    max_training_rows: Count = doc(30_000, "More are sampled")
 
 
 class SharingSettings(Section):

@@ -66,8 +66,12 @@ def entries(
     first = max(rules.since, min((terms.start_date for terms in known), default=as_of))
     days = days_to_review(progress, ["purchases", "offer_events"], first, as_of)
     rules = rules._replace(new_days=frozenset(days))
+    # A version of the last posting's own night is new only if it was recorded after that posting.
+    unseen_from = progress.last_night or date.max
+    if progress.last_night and not progress.changed[tables.CAMPAIGN_VERSIONS.name]:
+        unseen_from += DAY
     for terms in known:  # a campaign may appear after its acceptances, and covers its past
-        if terms.binds_from <= terms.as_of >= (progress.last_night or date.max):
+        if terms.binds_from <= terms.as_of >= unseen_from:
             days.update(days_between(terms.start_date, min(terms.end_date, as_of)))
     open_now = known.near(days, settings.refund_days)
     if not open_now.by_campaign:
