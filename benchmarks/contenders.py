@@ -17,8 +17,9 @@ from spendgraph import pipeline, tables
 from spendgraph.campaigns.audiences import Targeting
 from spendgraph.campaigns.matching import Matcher
 from spendgraph.campaigns.salience import customer_blocks, reported, scored, with_merchants
+from spendgraph.core.blocks import Blocks
 from spendgraph.core.cadence import DAY, month_end
-from spendgraph.core.frames import Blocks, local_frame, to_pandas
+from spendgraph.core.frames import local_frame, to_pandas
 from spendgraph.core.models import Served
 from spendgraph.customers.consent import marketable, marketable_outlets
 from spendgraph.merchants.graph import count_edges

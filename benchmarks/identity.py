@@ -100,7 +100,7 @@ def ours(seen, earlier=None):
     from spendgraph.kernels.identity import identify
 
     review = earlier is None
-    return identify(seen, pd.DataFrame() if review else earlier, as_of=LAST_DAY, review=review)
+    return identify(seen, pd.DataFrame() if review else earlier, review=review)
 
 
 def by_splink(seen):

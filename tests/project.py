@@ -106,7 +106,7 @@ class Project:
         """Every date of every table that a job writes."""
         names = sorted(folder.name for folder in self.warehouse.iterdir())
         dated = [n for n in names if n in tables.ALL and tables.ALL[n].cadence and n != "published"]
-        return {name: self.read(name) for name in dated}
+        return {name: self.read(name) for name in dated if name != "packed_profiles"}
 
 
 def assert_same(found, expected, names=None):

@@ -9,7 +9,8 @@ import pandas as pd
 import pytest
 from pyspark.sql import functions as F
 
-from spendgraph.core.frames import BUCKETS, Blocks, _partition_key, local_frame, to_pandas
+from spendgraph.core.blocks import Blocks, _partition_key
+from spendgraph.core.frames import local_frame, to_pandas
 from spendgraph.customers.consent import sampled
 from spendgraph.merchants.graph import count_edges
 from spendgraph.merchants.visits import custom
@@ -65,6 +66,9 @@ def test_a_sample_is_the_customers_of_lowest_hash(spark):
     assert sorted(found["customer_id"]) == sorted(hashed.nsmallest(300, "ticket")["customer_id"])
 
 
-def test_every_bucket_can_have_a_task_of_its_own(spark):
-    keys = spark.range(BUCKETS).toDF("bucket").select(F.expr(_partition_key()).alias("key"))
-    assert keys.select(F.pmod(F.hash("key"), F.lit(BUCKETS))).distinct().count() == BUCKETS
+@pytest.mark.parametrize("tasks", [256, 1024])
+def test_every_bucket_can_have_a_task_of_its_own(spark, tasks):
+    keys = (
+        spark.range(tasks).toDF("bucket").select(F.expr(_partition_key(spark, tasks)).alias("key"))
+    )
+    assert keys.select(F.pmod(F.hash("key"), F.lit(tasks))).distinct().count() == tasks

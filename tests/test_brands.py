@@ -151,3 +151,7 @@ def test_refusers_descriptors_are_placed_but_teach_marketing_nothing(tmp_path):
     assert placed("2024-01-31") == [("M001", True), ("M001", True), ("M003", False)]
     bank.write("customers.csv", "customer_id,marketing_consent\nann,no\nbob,yes\ncat,no\n")
     assert placed("2024-02-29") == [("M002", False), ("M002", True), ("M003", False)]
+    bank.write("customers.csv", "customer_id,marketing_consent\nann,yes\nbob,no\ncat,no\n")
+    # A year on, a refusal still takes back what its purchases taught.
+    bank.write("landing/b.csv", header + f"cat,M003,{SOUTH},2025-01-31,5,5251\n")
+    assert [is_marketable for _, is_marketable in placed("2025-01-31")] == [True, False, False]

@@ -37,6 +37,7 @@ def test_every_declared_table_is_published(night):
         *("published", "revisions", "runs", "redelivered", "last_versions"),
         *("adjustments", "withheld_recommendations", "merchant_aliases", "brands"),
         *("model_decisions", "shadow_scores", "packed_purchases", "packed_sellers"),
+        "packed_profiles",
     }
 
 

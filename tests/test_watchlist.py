@@ -32,7 +32,8 @@ def cases(last_quarter=7):
         for n, revenue in enumerate(own[: last_quarter + 1])
         if revenue
     ]
-    return decline.cases(pd.DataFrame(rows), pd.Series(list(REVENUES)), CUTOFF)
+    known = {row["as_of"] for row in rows}
+    return decline.cases(pd.DataFrame(rows), pd.Series(list(REVENUES)), CUTOFF, known)
 
 
 def test_a_decline_is_against_the_same_months_a_year_before():
@@ -71,7 +72,7 @@ def test_a_reason_is_what_raises_the_chance():
         **nodes,
     )
     rows = pd.DataFrame({"a": [9, 0, 0], "b": [5, 0, 0]})
-    effects = reasons.effects(forest, rows, [("a",), ("b",)], 0)
+    effects = reasons.effects(forest, rows, rows.median(), [("a",), ("b",)], 0)
     assert effects == pytest.approx(np.array([[0, 0.8], [0, 0], [0, 0]]))
     assert reasons.strongest(pd.DataFrame([["A", "B"]] * 3), effects) == [["B"], [], []]
 

@@ -7,6 +7,7 @@ from functools import partial
 
 from spendgraph import tables as t
 from spendgraph.campaigns import lift, offers, salience, uplift_training
+from spendgraph.campaigns.customers import Scores
 from spendgraph.campaigns.uplift import UpliftModel
 from spendgraph.core.cadence import DAY, LONG_AGO, Cadence, month_end
 from spendgraph.core.declare import Job, Model
@@ -46,6 +47,10 @@ def _scoring(s: Settings) -> list[Job]:
     known = {"customers": t.CUSTOMERS.now(), "merchants": t.MERCHANTS.now(), **identities}
     located = known | {"postal_codes": t.POSTAL_CODES.now()}
     last_year = {"purchases": t.PURCHASES.trailing(days=HISTORY_DAYS)}
+    packed_year = last_year | {
+        "packed": t.PACKED_PURCHASES.months_ago(range(1, 13)),
+        "sellers": t.PACKED_SELLERS.months_ago(range(1, 13)),
+    }
     versions = {"versions": t.CAMPAIGN_VERSIONS.now()}
     promises = {
         "purchases": t.PURCHASES.to_date(),
@@ -253,6 +258,7 @@ def _scoring(s: Settings) -> list[Job]:
                 marketing=s.marketing,
                 per_customer=s.recommend.per_customer,
                 trading_days=s.recommend.trading_days,
+                max_brands=s.recommend.max_brands,
             ),
             reads=last_year | located,
             uses={"served": RECOMMENDER},
@@ -278,17 +284,14 @@ def _scoring(s: Settings) -> list[Job]:
                 open_categories=s.likelihood.open_categories,
                 tier_scale=s.offers.tier_scale,
             ),
-            reads={
-                "packed": t.PACKED_PURCHASES.months_ago(range(1, 13)),
-                "sellers": t.PACKED_SELLERS.months_ago(range(1, 13)),
-                **last_year,
-                **located,
-            },
+            reads=packed_year | located,
+            groups={"year": packed.Year},
             uses={"served": LIKELIHOOD},
             writes=(
                 t.PURCHASE_LIKELIHOOD,
                 t.CUSTOMER_SEGMENTS,
                 t.CUSTOMER_PROFILES,
+                t.PACKED_PROFILES,
                 t.MERCHANT_CATALOGUE,
                 t.MODEL_DRIFT,
             ),
@@ -320,12 +323,14 @@ def _scoring(s: Settings) -> list[Job]:
                 "profiles": t.CUSTOMER_PROFILES.now(),
                 "segments": t.CUSTOMER_SEGMENTS.now(),
                 "likelihoods": t.PURCHASE_LIKELIHOOD.now(),
+                "packed_profiles": t.PACKED_PROFILES.now(),
                 "events": t.OFFER_EVENTS.to_date(),
                 "offer_counts": t.OFFER_COUNTS.earlier(),
                 "redemptions": t.REDEMPTIONS.now(),
-                **last_year,
-                **known,
+                **packed_year,
+                **identities,
             },
+            groups={"year": packed.Year, "scores": Scores, "funnel": salience.Funnel},
             uses={"likelihood": LIKELIHOOD, "uplift": UPLIFT},
             writes=(t.CUSTOMER_SALIENCE, t.CAMPAIGN_SALIENCE),
             cadence=NIGHTLY,

@@ -451,15 +451,26 @@ MERCHANT_CREDIT = Table(
 
 # Marketing: made from consenting customers' non-sensitive purchases of the last 365 days.
 
+PARCEL = {
+    "bucket": Column("int", "A hash of the customer_id"),
+    "buckets": Column("int", "How many there are: 256, or more on a large cluster"),
+    "name": text("What the stream holds"),
+    "content": Column("binary", "Those customers' rows, as an Arrow stream"),
+}
 PACKED_PURCHASES = Table(
     "packed_purchases",
     "For the pipeline's own use: every purchase of the month, by bucket of customers.",
-    {
-        "bucket": Column("int", "A hash of the customer_id, from 0 to 255"),
-        "content": Column("binary", "An Arrow stream of customer_id, date, seller and thousandths"),
-    },
+    PARCEL,
     MONTHLY,
     key=("bucket",),
+    copy=True,
+)
+PACKED_PROFILES = Table(
+    "packed_profiles",
+    "For the pipeline's own use: the profiles, segments and likelihoods that were built last.",
+    PARCEL,
+    NIGHTLY,
+    key=("bucket", "name"),
     copy=True,
 )
 PACKED_SELLERS = Table(
@@ -483,6 +494,7 @@ MERCHANT_CATALOGUE = Table(
         "first_purchase": day("Within those days"),
         "last_purchase": day("Within those days"),
         **BRAND,
+        "merchant_ids": Column("array<string>", "The ids under which those purchases were typed"),
     },
     NIGHTLY,
     key=("merchant_id",),

@@ -1,6 +1,5 @@
 """Merchant identity: worked examples, properties on invented descriptors, and public data."""
 
-import pickle
 from datetime import date, timedelta
 
 import numpy as np
@@ -16,8 +15,6 @@ from spendgraph.kernels.identity import (
     brand_id_of,
     find_brands,
     identify,
-    placement,
-    reading,
     with_private,
 )
 
@@ -30,7 +27,7 @@ def place(seen, earlier=NOTHING, review=True, **options):
     """The identities, indexed by merchant id, of a frame or of a list of bare ids."""
     if isinstance(seen, list):
         seen = pd.DataFrame({"merchant_id": seen, "name": None})
-    result = identify(seen, earlier, as_of=DAY, review=review, **options)
+    result = identify(seen, earlier, review=review, **options)
     assert list(result.columns) == list(COLUMNS)
     assert result.merchant_id.is_unique
     result = result.set_index(result.merchant_id.to_numpy()).sort_index()
@@ -276,7 +273,7 @@ def test_odd_names_break_nothing(review):
 
 
 @pytest.mark.parametrize("seed", range(2))
-def test_row_order_repeats_and_chunks_change_nothing(seed, monkeypatch):
+def test_row_order_and_repeats_change_nothing(seed):
     seen = simulated_descriptors(1500, seed)
     found = place(seen)
     pd.testing.assert_frame_equal(place(seen.sample(frac=1, random_state=seed)), found)
@@ -284,18 +281,6 @@ def test_row_order_repeats_and_chunks_change_nothing(seed, monkeypatch):
         pd.testing.assert_frame_equal(
             place(seen, found.sample(frac=1, random_state=seed), review), found
         )
-
-    def shipped(function, chunks):
-        calls.append(len(chunks))
-        return [pickle.loads(pickle.dumps(function))(chunk) for chunk in chunks]
-
-    calls = []
-    place(seen, map_chunks=shipped)
-    assert not calls
-    for module in (placement, reading):
-        monkeypatch.setattr(module, "CHUNK", 400)
-    pd.testing.assert_frame_equal(place(seen, map_chunks=shipped), found)
-    assert calls[0] == 4
 
 
 @pytest.mark.parametrize("seed", range(2))
@@ -419,10 +404,10 @@ def with_private_ids(seen, private, earlier=None, review=True):
     """The two passes of the job, on a frame of all ids and a mask of the private ones."""
     if earlier is None:
         earlier = pd.DataFrame(columns=[*COLUMNS, "marketable"]).astype({"marketable": bool})
-    found = identify(seen[~private], earlier[earlier.marketable], as_of=DAY, review=review)
+    found = identify(seen[~private], earlier[earlier.marketable], review=review)
     rest = earlier[~earlier.merchant_id.isin(found.merchant_id)]
     both = pd.concat([found, rest], ignore_index=True)
-    result = with_private(found, identify(seen, both, as_of=DAY, review=review), earlier)
+    result = with_private(found, identify(seen, both, review=review), earlier)
     result = result.set_index(result.merchant_id.to_numpy())
     assert (result.brand_id[result.outlet_id].to_numpy() == result.brand_id).all()
     assert (result.outlet_id[result.outlet_id].to_numpy() == result.outlet_id).all()

@@ -1,7 +1,5 @@
 """campaign_lift: what each campaign caused, against its holdout (docs/methods/lift.md)."""
 
-import pickle
-from collections.abc import Iterator
 from datetime import date
 
 import pyarrow as pa
@@ -13,8 +11,9 @@ from spendgraph.campaigns import results
 from spendgraph.campaigns.offers import draws_of
 from spendgraph.campaigns.salience import reported, this_use
 from spendgraph.campaigns.trials import PAIR, with_purchases
+from spendgraph.core.blocks import Blocks
 from spendgraph.core.cadence import DAY
-from spendgraph.core.frames import Blocks, local_frame, revenue
+from spendgraph.core.frames import local_frame, revenue
 from spendgraph.ingest.sources import LAPSED_DAYS
 from spendgraph.kernels.habits import HISTORY_DAYS
 from spendgraph.rewards.entries import since
@@ -71,8 +70,7 @@ def lift(
             trade=_trade(rows),
             accepted=accepted.select(PAIR),
         )
-        found = blocks.map(_measure, "campaign_id string, measures binary").collect()
-        measured = {name: pickle.loads(measures) for name, measures in found}
+        measured = {name: own for found in blocks.collect(_measure) for name, own in found.items()}
     return local_frame(
         spark,
         results.rows([campaign.asDict() for campaign in campaigns], measured),
@@ -97,8 +95,8 @@ def _trade(rows: DataFrame) -> DataFrame:
     )
 
 
-def _measure(drawn: pa.Table, trade: pa.Table, accepted: pa.Table) -> Iterator[pa.Table]:
+def _measure(drawn: pa.Table, trade: pa.Table, accepted: pa.Table) -> dict[str, results.Measures]:
     takers = accepted.to_pandas().drop_duplicates().assign(accepted=True)
     rows = drawn.to_pandas().merge(trade.to_pandas(), how="left").merge(takers, how="left")
-    for name, own in rows.sort_values(PAIR).groupby("campaign_id"):
-        yield pa.table({"campaign_id": [name], "measures": [pickle.dumps(results.measure(own))]})
+    by_campaign = rows.sort_values(PAIR).groupby("campaign_id")
+    return {name: results.measure(own) for name, own in by_campaign}

@@ -10,7 +10,7 @@ from pyspark.sql import DataFrame
 from spendgraph import tables
 from spendgraph.core.frames import to_pandas
 from spendgraph.kernels.identity import brand_id_of, find_brands
-from spendgraph.merchants.advertisers import suggest
+from spendgraph.merchants.advertisers import COLUMNS, suggest
 from spendgraph.rewards.versions import Versions
 
 
@@ -34,7 +34,7 @@ def name_brands(
             campaign["brand"] = None
     if not any(campaign["brand"] or campaign["competitors"] for campaign in campaigns):
         return campaigns, faults
-    rows = to_pandas(identities)
+    rows = to_pandas(identities.select(*COLUMNS, "brand", "stem"))
     known = {*rows["brand_id"], *rows["former_brand_ids"].explode().dropna()}
     meanings = {(terms.campaign_id, terms.brand): terms.merchant_id for terms in versions}
 

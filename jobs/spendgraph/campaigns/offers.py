@@ -7,6 +7,7 @@ from pyspark.sql import functions as F
 
 from spendgraph.campaigns.salience import reported, this_use
 from spendgraph.campaigns.trials import PAIR
+from spendgraph.core.cadence import DAY
 from spendgraph.core.frames import is_in
 
 
@@ -26,5 +27,8 @@ def issue(
 
 
 def draws_of(draws: DataFrame, campaigns: list[Row]) -> DataFrame:
+    """For rows of `reported`. The nights before any of them could draw are not read."""
     began = {row.campaign_id: row.began for row in campaigns}
-    return draws.where(is_in("campaign_id", began) & this_use(began, F.date_add("as_of", 1)))
+    first = min((row.earliest_start - DAY for row in campaigns), default=date.max)
+    theirs = is_in("campaign_id", began) & this_use(began, F.date_add("as_of", 1))
+    return draws.where((F.col("as_of") >= first) & theirs)

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator
 from datetime import date
+from typing import Any
 
 import numpy as np
 from pyspark.sql import DataFrame
 
 from spendgraph.campaigns import progress, salience
 from spendgraph.campaigns.audiences import Targeting
+from spendgraph.campaigns.customers import customer_blocks, with_advertisers
 from spendgraph.core.errors import UserError
 from spendgraph.kernels.habits import HISTORY_DAYS
 from spendgraph.kernels.incremental import detectable_spend, holdout_needed
@@ -19,16 +21,13 @@ _RETURNS = (1, 3, 10)
 
 
 def preview(
-    campaign: DataFrame, inputs: dict[str, DataFrame], as_of: date, settings: Settings
+    campaign: DataFrame, inputs: dict[str, Any], as_of: date, settings: Settings
 ) -> Iterator[str]:
-    """`inputs` are the salience job's."""
-    sources = ("catalogue", "purchases", "customers", "merchants", "identities")
-    listed, visits = salience.with_merchants(
-        campaign, **{name: inputs[name] for name in sources}, marketing=settings.marketing
-    )
-    people = {name: inputs[name] for name in ("profiles", "segments", "likelihoods")}
-    blocks = salience.customer_blocks(
-        listed, **people, visits=visits, events=inputs["events"].limit(0)
+    """`inputs` are the salience job's arguments."""
+    listed, ids = with_advertisers(campaign, inputs["catalogue"], inputs["identities"])
+    no_events = inputs["funnel"].events.limit(0)
+    blocks = customer_blocks(
+        listed, ids, inputs["year"], inputs["scores"], no_events, as_of, settings.marketing
     )
     row = salience.with_audiences(
         Targeting(listed, settings.offers, settings.seed), blocks, as_of

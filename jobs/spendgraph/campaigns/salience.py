@@ -4,6 +4,7 @@ import logging
 from dataclasses import replace
 from datetime import date
 from functools import partial, reduce
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,16 +13,23 @@ from pyspark.sql import functions as F
 
 from spendgraph import tables
 from spendgraph.campaigns import matching, progress
-from spendgraph.campaigns.audiences import Targeting, businesses
+from spendgraph.campaigns.audiences import Targeting
+from spendgraph.campaigns.customers import (
+    MATCHED,
+    Scores,
+    advertisers_amounts,
+    customer_blocks,
+    with_advertisers,
+)
 from spendgraph.campaigns.matching import Matcher
 from spendgraph.campaigns.uplift import UpliftModel
+from spendgraph.core.blocks import Blocks
 from spendgraph.core.cadence import DAY, LONG_AGO
-from spendgraph.core.frames import Blocks, cents, is_in, local_frame, no_rows, to_pandas
+from spendgraph.core.frames import local_frame, no_rows, to_pandas, together
 from spendgraph.core.models import Served
-from spendgraph.customers.consent import marketable
 from spendgraph.customers.model import LikelihoodModel
+from spendgraph.customers.packed import Year
 from spendgraph.kernels.pacing import Priors
-from spendgraph.merchants.outlets import advertisers, at_advertisers, near_advertisers
 from spendgraph.rewards.entries import since
 from spendgraph.settings import FeeSettings, MarketingSettings, OfferSettings
 
@@ -31,19 +39,21 @@ REPORTED_DAYS = 90
 """A campaign stays in the nightly tables for so long after its end."""
 
 
+class Funnel(NamedTuple):
+    """What has come of the campaigns so far."""
+
+    events: DataFrame
+    offer_counts: DataFrame
+    redemptions: DataFrame
+
+
 def salience(
     versions: DataFrame,
     catalogue: DataFrame,
-    profiles: DataFrame,
-    segments: DataFrame,
-    likelihoods: DataFrame,
-    purchases: DataFrame,
-    customers: DataFrame,
-    merchants: DataFrame,
     identities: DataFrame,
-    events: DataFrame,
-    offer_counts: DataFrame,
-    redemptions: DataFrame,
+    year: Year,
+    scores: Scores,
+    funnel: Funnel,
     likelihood: Served[LikelihoodModel] | None,
     uplift: Served[UpliftModel | None] | None,
     *,
@@ -57,28 +67,22 @@ def salience(
 ) -> tuple[DataFrame, DataFrame]:
     """customer_salience and campaign_salience. Customers x campaigns exists only block by block."""
     spark = versions.sparkSession
-    listed, visits = with_merchants(
-        reported(versions, as_of, min(refund_days, REPORTED_DAYS)),
-        catalogue,
-        purchases,
-        customers,
-        merchants,
-        identities,
-        marketing,
-    )
+    current = reported(versions, as_of, min(refund_days, REPORTED_DAYS))
+    listed, ids = with_advertisers(current, catalogue, identities)
     if listed.empty:
         return no_rows(spark, tables.CUSTOMER_SALIENCE), no_rows(spark, tables.CAMPAIGN_SALIENCE)
-    events = events.where(since(listed["start_date"].min() - 31 * DAY))
-    is_silent = progress.is_silent(offer_counts, events)
     began = dict(zip(listed["campaign_id"], listed["began"], strict=True))
+    all_events = funnel.events.where(since(listed["start_date"].min() - 31 * DAY))
     events, redemptions = (
-        rows.where(this_use(began, F.col("date"))) for rows in (events, redemptions)
+        rows.where(this_use(began, F.col("date"))) for rows in (all_events, funnel.redemptions)
     )
-    offer_counts = offer_counts.where(this_use(began, F.date_add("as_of", 1)))
-    blocks = customer_blocks(listed, profiles, segments, likelihoods, visits, events)
+    offer_counts = funnel.offer_counts.where(this_use(began, F.date_add("as_of", 1)))
+    blocks, is_silent, funnels = together(
+        lambda: customer_blocks(listed, ids, year, scores, events, as_of, marketing),
+        lambda: progress.is_silent(funnel.offer_counts, all_events),
+        lambda: progress.histories(listed, offer_counts, events, redemptions, as_of),
+    )
     listed = with_audiences(Targeting(listed, settings, seed), blocks, as_of)
-
-    funnels = progress.histories(listed, offer_counts, events, redemptions, as_of)
     standings = [
         progress.standing(
             row,
@@ -96,25 +100,31 @@ def salience(
         )
 
     live = listed[listed["status"].isin(["active", "capped"])].reset_index(drop=True)
-    scores = no_rows(spark, tables.CUSTOMER_SALIENCE)
+    matches = no_rows(spark, tables.CUSTOMER_SALIENCE)
     if len(live):
         uplift = uplift if uplift and uplift.model and settings.uplift_weight else None
         model = likelihood.model if likelihood else LikelihoodModel()
         matcher = Matcher(
             Targeting(live, settings, seed), model, as_of, uplift.model if uplift else None
         )
-        ids = {"model_id": likelihood and likelihood.id, "uplift_model_id": uplift and uplift.id}
-        scores = scored(matcher, blocks).withColumns(
-            {n: F.lit(i).cast("string") for n, i in ids.items()}
+        models = {"model_id": likelihood and likelihood.id, "uplift_model_id": uplift and uplift.id}
+        matches = scored(matcher, blocks).withColumns(
+            {n: F.lit(i).cast("string") for n, i in models.items()}
         )
-    return scores, local_frame(spark, listed, tables.CAMPAIGN_SALIENCE.ddl(listed.columns))
+    return matches, local_frame(spark, listed, tables.CAMPAIGN_SALIENCE.ddl(listed.columns))
 
 
 def reported(versions: DataFrame, as_of: date, days: int = REPORTED_DAYS) -> DataFrame:
-    """The newest version of each campaign, until so many days after its end."""
-    newest = versions.groupBy("campaign_id").agg(F.max_by(F.struct("*"), "version").alias("terms"))
-    recent = newest.select("terms.*").where(F.col("end_date") >= as_of - days * DAY)
-    return recent.drop("as_of")
+    """The newest version of each campaign, until so many days after its end.
+
+    `earliest_start` is that of any version, since an edit may move the start.
+    """
+    newest = versions.groupBy("campaign_id").agg(
+        F.max_by(F.struct("*"), "version").alias("terms"),
+        F.min("start_date").alias("earliest_start"),
+    )
+    recent = newest.select("terms.*", "earliest_start")
+    return recent.where(F.col("end_date") >= as_of - days * DAY).drop("as_of")
 
 
 def this_use(began: dict[str, date], day: Column) -> Column:
@@ -127,86 +137,20 @@ def this_use(began: dict[str, date], day: Column) -> Column:
     return ~reduce(Column.__or__, earlier, F.lit(False))
 
 
-def with_merchants(
-    campaigns: DataFrame,
-    catalogue: DataFrame,
-    purchases: DataFrame,
-    customers: DataFrame,
-    merchants: DataFrame,
-    identities: DataFrame,
-    marketing: MarketingSettings,
-) -> tuple[pd.DataFrame, DataFrame]:
-    """The campaigns with their advertisers' facts; and customers' visits to those and rivals."""
-    listed = to_pandas(campaigns.drop("extras"), dates_as_objects=True)
-    named = advertisers(businesses(listed), identities)
-    sales = marketable(
-        near_advertisers(purchases, named), customers, merchants, identities, marketing
-    )
-    outlets = local_frame(sales.sparkSession, zip(named.all_outlets()), "merchant_id string")
-    shops = named.facts(to_pandas(catalogue.join(F.broadcast(outlets), "merchant_id", how="semi")))
-    listed = listed.merge(shops.assign(is_known=True), on="merchant_id", how="left")
-    theirs = (
-        at_advertisers(sales, named).select("customer_id", "merchant_id", "date", cents()).cache()
-    )
-    visits = (
-        theirs.groupBy("customer_id", "merchant_id")
-        .agg(
-            F.count("*").alias("purchases"),
-            (F.sum("cents") / 100).alias("spend"),
-            F.max("date").alias("last_purchase"),
-        )
-        .cache()
-    )
-    tops = visits.groupBy("merchant_id").agg(
-        F.max("purchases").alias("top_purchases"), F.max("spend").alias("top_spend")
-    )
-    medians = theirs.groupBy("merchant_id").agg(
-        (F.median("cents") / 100).alias("median_amount"),
-        F.mean((F.col("cents") / 100) ** 2).alias("mean_square"),
-    )
-    facts = to_pandas(tops.join(medians, "merchant_id", how="inner"))
-    listed = listed.assign(is_known=listed["is_known"].eq(True)).merge(
-        facts, on="merchant_id", how="left"
-    )
-    return listed.sort_values("campaign_id", ignore_index=True), visits
-
-
-def customer_blocks(
-    campaigns: pd.DataFrame,
-    profiles: DataFrame,
-    segments: DataFrame,
-    likelihoods: DataFrame,
-    visits: DataFrame,
-    events: DataFrame,
-) -> Blocks:
-    relevant = is_in("category", campaigns["category"].dropna())
-    return Blocks.by(
-        "customer_id",
-        profiles=profiles.drop("as_of"),
-        segments=segments.where(relevant).drop("as_of"),
-        likelihoods=likelihoods.where(relevant).select("customer_id", "category", "likelihood"),
-        visits=visits,
-        acceptances=events.where(F.col("type") == "acceptance").select(
-            "customer_id", "campaign_id"
-        ),
-    ).cache()
-
-
 def with_audiences(targeting: Targeting, blocks: Blocks, as_of: date) -> pd.DataFrame:
-    """The campaigns, with audience_size and that audience's past `visits` to the merchant."""
-    counts = blocks.map(Matcher(targeting, LikelihoodModel(), as_of).audiences, matching.AUDIENCES)
-    totals = (
-        to_pandas(counts).groupby("campaign").sum().reindex(targeting.campaigns.index, fill_value=0)
+    """The campaigns, with their advertisers' amounts, audience_size and its past `visits`."""
+    campaigns, matcher = targeting.campaigns, Matcher(targeting, LikelihoodModel(), as_of)
+    counts = to_pandas(blocks.only(*MATCHED).map(matcher.audiences, matching.AUDIENCES))
+    totals = counts.groupby("campaign").sum().reindex(campaigns.index, fill_value=0)
+    sized = campaigns.assign(
+        audience_size=totals["members"] * campaigns["is_known"], visits=totals["visits"]
     )
-    known = targeting.campaigns["is_known"]
-    return targeting.campaigns.assign(
-        audience_size=totals["members"] * known, visits=totals["visits"]
-    )
+    return sized.merge(advertisers_amounts(blocks), on="merchant_id", how="left")
 
 
 def scored(matcher: Matcher, blocks: Blocks) -> DataFrame:
     """A campaign with a quota is servable to that many customers, so no night can pass it."""
-    live = matcher.targeting.campaigns
+    live, blocks = matcher.targeting.campaigns, blocks.only(*MATCHED)
     quotas = (
         live["quota"]
         .astype(float)

@@ -26,7 +26,7 @@ def with_purchases(
     `ids` are the draws' advertisers. `day` counts from the draw, whose offer is shown on day 1.
     """
     named, draws = advertisers(ids, identities), consenting(draws, customers, marketing).cache()
-    allowed = without_sensitive(
+    allowed, _ = without_sensitive(
         near_advertisers(purchases, named), merchants, identities, marketing
     )
     rows = draws.join(at_advertisers(allowed, named), ["customer_id", "merchant_id"], how="inner")

@@ -100,8 +100,9 @@ def _compare(
         options = s.likelihood.model_copy(update={"demographics": "customers" in s.sources})
         rows, _ = examples(sales, inputs["customers"], outlets, as_of, options, s.seed)
         return likelihood.compare(spark, rows, options, s.seed)
-    seen = weekly.marketing_view(**inputs, marketing=s.marketing)
-    sample = weekly.training_sample(*seen, as_of, s.recommend.max_training_customers, s.seed)
+    seen = weekly.marketing_view(**inputs, marketing=s.marketing, max_brands=s.recommend.max_brands)
+    frames = weekly.training_sample(*seen, as_of, s.recommend.max_training_customers, s.seed)
+    sample = weekly.by_brand(**{name: frame.toArrow() for name, frame in frames.items()})
     rivals = {"Spark ALS": partial(als_factors, spark, s.seed)}
     return recommender.compare(*sample, as_of, s.recommend, s.seed, dict(rivals)), {}
 
@@ -129,7 +130,8 @@ def preview(settings: Settings, campaign: str) -> None:
     (job,) = runner.plan.named(["salience"])
     if reason := runner.plan.skipped.get(job):
         raise UserError(f"{job.name} is not configured. {reason}")
-    if not runner.plan.build(runner.plan.producers[tables.CUSTOMER_PROFILES], night):
+    is_built = runner.plan.build(runner.plan.producers[tables.CUSTOMER_PROFILES], night)
+    if not is_built or tables.PACKED_PROFILES.name not in warehouse.ledger.versions:
         raise UserError(
             f"There are no profiles yet. Build them with: spendgraph run --date {night}"
         )
@@ -145,7 +147,7 @@ def preview(settings: Settings, campaign: str) -> None:
     for fault, *_ in faults.values():
         raise UserError(f"Campaign {campaign}: {fault}")
     chosen = local_frame(warehouse.spark, terms, tables.CAMPAIGN_VERSIONS.ddl())
-    print(*describe_campaign(chosen, inputs, night, settings), sep="\n")
+    print(*describe_campaign(chosen, job.arguments(inputs), night, settings), sep="\n")
 
 
 def export_embeddings(

@@ -3,19 +3,28 @@
 import csv
 import json
 import re
+from concurrent.futures import ThreadPoolExecutor
 from datetime import date, datetime
+from importlib import import_module
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
-from spendgraph import pipeline
 from spendgraph.commands import erasure
 from spendgraph.commands import night as nights
 from spendgraph.core.cadence import describe_dates
+from spendgraph.core.declare import Job
 from spendgraph.core.errors import UserError
 from spendgraph.ingest.layout import header_key
 from spendgraph.runtime.plan import Plan
-from spendgraph.runtime.warehouse import open_warehouse
+from spendgraph.runtime.warehouse import Warehouse, open_warehouse
 from spendgraph.settings import Settings
+
+
+def _open(settings: Settings) -> tuple[Warehouse, list[Job]]:
+    """The jobs' libraries take as long to import as Java takes to start, so both happen at once."""
+    with ThreadPoolExecutor(1) as pool:
+        pipeline = pool.submit(import_module, "spendgraph.pipeline")
+        return open_warehouse(settings), pipeline.result().jobs(settings)
 
 
 def _refuse_future(day: date, settings: Settings) -> None:
@@ -32,10 +41,7 @@ def run(
     reissue: bool = False,
 ) -> None:
     _refuse_future(night, settings)
-    jobs = pipeline.jobs(settings)
-    nights.run(
-        open_warehouse(settings), jobs, night, names, accept_feed=accept_feed, reissue=reissue
-    )
+    nights.run(*_open(settings), night, names, accept_feed=accept_feed, reissue=reissue)
     if not names or "publish" in names:
         print(f"Published {night} in {settings.warehouse}")
 
@@ -46,7 +52,7 @@ def backfill(
     _refuse_future(last, settings)
     if first > last:
         raise UserError(f"--from {first} is after --to {last}.")
-    warehouse, jobs = open_warehouse(settings), pipeline.jobs(settings)
+    warehouse, jobs = _open(settings)
     if not dry_run:
         nights.backfill(warehouse, jobs, first, last, names, accept_feed=accept_feed)
         print(f"Backfilled {first} to {last} in {settings.warehouse}")
@@ -61,7 +67,7 @@ def backfill(
 
 
 def withdraw(settings: Settings, file: str, every_version: bool) -> None:
-    nights.withdraw(open_warehouse(settings), pipeline.jobs(settings), file, every_version)
+    nights.withdraw(*_open(settings), file, every_version)
     print("The next run publishes the change. For the dates to backfill, see: spendgraph status")
 
 
@@ -91,7 +97,7 @@ def _listed_ids(file: Path) -> list[str]:
 
 def erase(settings: Settings, customer: list[str] | None, customers_file: Path | None) -> None:
     ids = _listed_ids(customers_file) if customers_file else customer or []
-    erasure.erase(open_warehouse(settings), pipeline.jobs(settings), ids)
+    erasure.erase(*_open(settings), ids)
     print(
         f"Erased. Keep {settings.key_file} safe: it is what keeps them out."
         "\nThe landing files are yours to clean."

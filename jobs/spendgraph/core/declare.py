@@ -167,6 +167,14 @@ class Job:
     """Whose rows it writes in shared tables, if it neither trains nor uses a model."""
     optional: bool = False
     """No offer depends on it. If it fails, the night goes on, as for training."""
+    groups: dict[str, Any] = field(default_factory=dict)
+    """By keyword, named tuples in which it gets the reads that are their fields."""
+
+    def arguments(self, frames: dict[str, Any]) -> dict[str, Any]:
+        """Its function's keywords, from a frame for each of `reads`."""
+        loose = dict(frames)
+        groups = {name: kind(*map(loose.pop, kind._fields)) for name, kind in self.groups.items()}
+        return loose | groups
 
     def takes(self, parameter: str) -> bool:
         return parameter in signature(self.function).parameters

@@ -1,23 +1,13 @@
-"""Moving rows between Spark and array code.
+"""Moving rows between Spark and the driver, and a few column expressions."""
 
-Spark shuffles row by row, which costs more than most kernels do. So rows bound for a kernel are
-packed where they lie into parcels of Arrow data, one for each hash bucket, and Spark shuffles the
-parcels. It merges buckets into blocks by size, so a kernel's result must not depend on which keys
-share a block.
-"""
-
-import gc
 import operator
 import pickle
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache, partial, reduce
+from functools import cache
 from inspect import signature
-from itertools import islice
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import pyarrow as pa
 from pyspark.sql import Column, DataFrame, SparkSession
@@ -27,12 +17,6 @@ from pyspark.sql.types import StructType
 
 from spendgraph.core.declare import Table
 
-BUCKETS = 256
-_PARCELS = "bucket int, name string, content binary"
-_PARCEL = pa.schema({"bucket": pa.int32(), "name": pa.string(), "content": pa.binary()})
-_BATCHES_PER_PARCEL = 10
-
-Kernel = Callable[..., Iterable[pa.Table]]
 type Rows = DataFrame | pa.Table
 """On the executors, or on the driver."""
 
@@ -98,10 +82,11 @@ def to_pandas(frame: DataFrame, dates_as_objects: bool = False, **options: Any) 
     return frame.toArrow().to_pandas(date_as_object=dates_as_objects, **options)
 
 
-def total(rows: DataFrame, column: str) -> np.ndarray | None:
-    """The sum of the arrays that a few of these rows have in that column."""
-    arrays = rows.select(column).dropna().collect()
-    return np.sum(arrays, axis=0)[0] if arrays else None
+def sample_by(key: str, rows: DataFrame, limit: int, seed: int) -> DataFrame:
+    """The rows of at most `limit` values of the key: those whose hashes are lowest."""
+    ticket = F.xxhash64(key, F.lit(seed))
+    winners = rows.select(key).distinct().orderBy(ticket, key).limit(limit)
+    return rows.join(F.broadcast(winners), key, how="semi")
 
 
 def is_in(expression: str, values: Iterable[str]) -> Column:
@@ -125,101 +110,6 @@ def thousandths(amount: Column | None = None) -> Column:
 def revenue(amount: Column | None = None) -> Column:
     """The sum of amounts, exact in a currency with three decimals too."""
     return (F.sum(thousandths(amount)).cast("decimal(20,0)") / 1000).cast("decimal(18,3)")
-
-
-def bucket_of(key: str) -> Column:
-    return F.pmod(F.xxhash64(key), F.lit(BUCKETS)).cast("smallint")
-
-
-def parcel(rows: pa.Table, compression: str | None = None) -> bytes:
-    sink, options = pa.BufferOutputStream(), pa.ipc.IpcWriteOptions(compression=compression)
-    with pa.ipc.new_stream(sink, rows.schema, options=options) as writer:
-        writer.write(rows)
-    return sink.getvalue().to_pybytes()
-
-
-def _pack(name: str, rows: pa.Table, buckets: np.ndarray) -> pa.Table:
-    """Parcels of these rows, each holding one bucket's."""
-    order = np.argsort(buckets.astype(np.uint8), kind="stable")
-    ordered = rows.take(order).combine_chunks()
-    sizes = np.bincount(buckets)
-    filled, starts = np.flatnonzero(sizes), np.cumsum(sizes) - sizes
-    contents = [parcel(ordered.slice(starts[bucket], sizes[bucket])) for bucket in filled]
-    return pa.table([filled, [name] * len(filled), contents], _PARCEL.names).cast(_PARCEL)
-
-
-def _pack_partition(name: str, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    while chunk := list(islice(batches, _BATCHES_PER_PARCEL)):
-        rows = pa.Table.from_batches(chunk)
-        yield from _pack(name, rows.drop_columns("bucket"), rows["bucket"].to_numpy()).to_batches()
-
-
-@cache
-def _partition_key() -> str:
-    """SQL. Spark would hash the buckets into 158 partitions, and it hashes these into all 256."""
-    from sklearn.utils import murmurhash3_32
-
-    partitions = murmurhash3_32(np.arange(20 * BUCKETS, dtype=np.int32), seed=42) % BUCKETS
-    keys = np.unique(partitions, return_index=True)[1]
-    return f"array({', '.join(map(str, keys))})[bucket]"
-
-
-class Blocks:
-    """Several frames, regrouped so that one block has all the rows of a key."""
-
-    def __init__(self, parcels: DataFrame, schemas: dict[str, pa.Schema]) -> None:
-        self._parcels, self._schemas = parcels.repartition(F.expr(_partition_key())), schemas
-
-    @classmethod
-    def by(cls, key: str, stored: Mapping[str, DataFrame] = {}, /, **frames: DataFrame) -> Blocks:
-        """`stored` has more rows of these frames, as the `bucket` and `content` of parcels."""
-        bucket = bucket_of(key)
-        parcels = [
-            frame.withColumn("bucket", bucket).mapInArrow(partial(_pack_partition, name), _PARCELS)
-            for name, frame in frames.items()
-        ]
-        parcels += [rows.select("bucket", F.lit(name), "content") for name, rows in stored.items()]
-        schemas = {name: as_arrow(frame.schema) for name, frame in frames.items()}
-        return cls(reduce(DataFrame.union, parcels), schemas)
-
-    def cache(self) -> Blocks:
-        self._parcels.cache()
-        return self
-
-    def map(self, kernel: Kernel, columns: str) -> DataFrame:
-        """Call the kernel on each block, with an Arrow table by keyword for each frame."""
-        schemas, result = self._schemas, arrow_schema(columns)
-
-        def run(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-            gc.freeze()  # Spark collects garbage after each task, and needn't walk the libraries
-            parts = defaultdict(list)
-            for batch in batches:
-                for name, content in zip(batch["name"], batch["content"], strict=True):
-                    parts[name.as_py()].append(pa.ipc.open_stream(content.as_buffer()).read_all())
-            if not parts:
-                return
-            inputs = {
-                name: pa.concat_tables(
-                    parts.pop(name, [schema.empty_table()]), promote_options="permissive"
-                ).combine_chunks()
-                for name, schema in schemas.items()
-            }
-            for rows in kernel(**inputs):
-                yield from fitted(rows, result).to_batches(100_000)
-
-        return self._parcels.mapInArrow(run, columns)
-
-    def regroup(self, kernel: Callable[..., Iterable[tuple[pa.Table, np.ndarray]]]) -> Blocks:
-        """The kernel gives rows and a number for each. A new block has all the `rows` of a number.
-
-        Rows that are given together, with one number, stay together and in order.
-        """
-
-        def parcels(**tables: pa.Table) -> Iterator[pa.Table]:
-            for rows, numbers in kernel(**tables):
-                yield _pack("rows", rows, numbers % BUCKETS)
-
-        return Blocks(self.map(parcels, _PARCELS), {"rows": pa.schema([])})
 
 
 def spread(spark: SparkSession, function: Callable[[Any], Any], items: list[Any]) -> list[Any]:

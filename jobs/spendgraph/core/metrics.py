@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 import pandas as pd
-from scipy.stats import rankdata
+lazy from scipy.stats import rankdata
 
 from spendgraph.kernels.forest import Forest
 

@@ -4,7 +4,9 @@ from dataclasses import dataclass
 from datetime import date
 from typing import Any
 
+import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from spendgraph.kernels.drift import Reference
 
@@ -26,15 +28,22 @@ class Served[T]:
     reference: Reference | None
 
     def drift(self, counts: Any) -> pd.DataFrame:
-        """Rows of model_drift, from the reference's tally of what it has scored."""
+        """Rows of model_drift, from the `tally` of what it has scored."""
         if not self.reference or counts is None:
             return pd.DataFrame()
         return self.reference.compare(counts).assign(model_id=self.id)
 
     def drift_of(self, rows: pd.DataFrame) -> pd.DataFrame:
         """The same, from the inputs and the scores themselves."""
+        return self.drift(self.tally(rows)["count"].to_numpy())
+
+    def tally(self, rows: pd.DataFrame) -> pa.Table:
+        """Of the inputs and the scores of a block. The blocks' tallies add up to `counts`."""
         reference = self.reference
-        return self.drift(reference and reference.tally(rows.reindex(columns=list(reference.bins))))
+        counts: Any = (
+            reference.tally(rows.reindex(columns=list(reference.bins))) if reference else []
+        )
+        return pa.table({"count": np.ravel(counts)})
 
 
 def names_of(served: Served | None) -> dict[str, str | None]:

@@ -7,10 +7,10 @@ from uuid import uuid4
 
 import numpy as np
 import pandas as pd
-from pyspark.ml.classification import RandomForestClassifier
-from pyspark.ml.feature import VectorAssembler
-from pyspark.ml.regression import RandomForestRegressor
 from pyspark.sql import DataFrame, SparkSession
+lazy from pyspark.ml.classification import RandomForestClassifier
+lazy from pyspark.ml.feature import VectorAssembler
+lazy from pyspark.ml.regression import RandomForestRegressor
 
 from spendgraph.core.frames import local_frame
 from spendgraph.kernels.forest import Forest

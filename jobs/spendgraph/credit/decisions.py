@@ -6,13 +6,15 @@ from datetime import date
 from functools import partial
 
 import pandas as pd
+import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from spendgraph import tables
+from spendgraph.core.blocks import Blocks
 from spendgraph.core.cadence import month_end
 from spendgraph.core.errors import NotEnoughData
-from spendgraph.core.frames import local_frame, no_rows, spread, to_pandas
+from spendgraph.core.frames import no_rows, spread, to_pandas
 from spendgraph.core.metrics import as_served, auc, metric_rows
 from spendgraph.core.models import Served, Trained, names_of
 from spendgraph.credit.scorecard import Scorecard, fit_scorecard
@@ -47,7 +49,8 @@ def past_decisions(
     as_of: date,
 ) -> pd.DataFrame:
     """Matured decisions, each with what was known by its `date`. The driver holds them."""
-    rows = _with_evidence(_matured(outcomes, identities, as_of), indicators, features, identities)
+    cases = _with_evidence(_matured(outcomes, identities, as_of), indicators, features, identities)
+    rows = _with_indicators(cases.toArrow())
     reported = rows.columns.difference(["date", *_DECISION, *FEATURES])
     return rows.assign(**{name: _typed(rows[name]) for name in reported})
 
@@ -70,8 +73,8 @@ def _matured(outcomes: DataFrame, identities: DataFrame, as_of: date) -> DataFra
 
 def _with_evidence(
     cases: DataFrame, indicators: DataFrame, features: DataFrame, identities: DataFrame
-) -> pd.DataFrame:
-    """Each with the features of its `as_of`, and as text the indicators known by `date`."""
+) -> DataFrame:
+    """Each with the features of its `as_of`, and as JSON the indicators known by `date`."""
     indicators = at_outlets(indicators, identities)
     # Past snapshots name outlets as they were then known, so each is brought up to date.
     snapshots = F.broadcast(features.select("as_of").distinct())
@@ -86,13 +89,18 @@ def _with_evidence(
         .groupBy("merchant_id", "date")
         .agg(F.max_by(F.to_json("extras"), "when").alias("extras"))
     )
-    rows = to_pandas(
+    return (
         cases.join(
             features.select("as_of", "merchant_id", *FEATURES), ["as_of", "merchant_id"], how="left"
         )
         .join(newest, ["merchant_id", "date"], how="left")
         .drop("as_of")
     )
+
+
+def _with_indicators(cases: pa.Table) -> pd.DataFrame:
+    """With a column of text for each indicator."""
+    rows = cases.to_pandas(date_as_object=False)
     rows = rows.sort_values(["date", *rows.columns.intersection(_DECISION)], ignore_index=True)
     own = pd.DataFrame(map(json.loads, rows.pop("extras").fillna("{}")), rows.index).sort_index(
         axis=1
@@ -155,7 +163,7 @@ def credit(
     *,
     as_of: date,
 ) -> tuple[DataFrame, pd.DataFrame]:
-    """merchant_credit and its drift. The driver holds one row for each merchant."""
+    """merchant_credit and its drift."""
     spark = indicators.sparkSession
     if not served:
         log.info("No merchant is scored, since no credit model serves.")
@@ -163,13 +171,20 @@ def credit(
     known = features.select("merchant_id").union(indicators.select("merchant_id"))
     now = at_outlets(known, identities).distinct()
     now = now.withColumns(dict.fromkeys(("date", "as_of"), F.lit(as_of)))
-    merchants = _with_evidence(now, indicators, features, identities)
-    scores = served.model.score(merchants, partial(spread, spark))
-    scores = scores.assign(merchant_id=merchants["merchant_id"], **names_of(served))
-    return (
-        local_frame(spark, scores, tables.MERCHANT_CREDIT.ddl(scores.columns)),
-        served.drift_of(merchants.assign(score=scores["default_probability"])),
-    )
+    cases = _with_evidence(now, indicators, features, identities)
+    scored = Blocks.by("merchant_id", cases=cases).transform(partial(_scores, served)).cache()
+    rows = scored.frame("scores", tables.MERCHANT_CREDIT.ddl())
+    return rows, served.drift(scored.total("tally"))
+
+
+def _scores(served: Served[Scorecard], cases: pa.Table) -> dict[str, pa.Table]:
+    merchants = _with_indicators(cases)
+    scores = served.model.score(merchants)
+    named = scores.assign(merchant_id=merchants["merchant_id"], **names_of(served))
+    return {
+        "scores": pa.Table.from_pandas(named),
+        "tally": served.tally(merchants.assign(score=scores["default_probability"])),
+    }
 
 
 def judge(

@@ -7,13 +7,13 @@ import numpy as np
 import pandas as pd
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
-from sklearn.isotonic import IsotonicRegression
+lazy from sklearn.isotonic import IsotonicRegression
 
 from spendgraph.core import metrics
-from spendgraph.core.frames import cents, side_by_side, to_pandas
+from spendgraph.core.frames import cents, sample_by, side_by_side, to_pandas
 from spendgraph.core.models import Trained
 from spendgraph.core.training import fit_forest
-from spendgraph.customers.consent import chosen, consenting, marketable_outlets, sampled
+from spendgraph.customers.consent import consenting, marketable_outlets, sampled
 from spendgraph.customers.model import DEMOGRAPHICS, KNOTS, TRAITS, LikelihoodModel
 from spendgraph.customers.profiles import days_ago
 from spendgraph.kernels import habits
@@ -208,7 +208,8 @@ def judge(
 ) -> pd.DataFrame:
     """How the likelihoods of 30 days ago turned out, for a sample of those who still consent."""
     sales, _ = marketable_outlets(purchases, customers, merchants, identities, marketing)
-    scores = chosen(consenting(scores, customers, marketing), settings.max_training_customers, seed)
+    scores = consenting(scores, customers, marketing)
+    scores = sample_by("customer_id", scores, settings.max_training_customers, seed)
     kinds = F.broadcast(catalogue.select("merchant_id", "category"))
     bought = (
         sales.select("customer_id", "merchant_id")

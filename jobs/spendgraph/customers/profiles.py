@@ -14,14 +14,13 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from spendgraph import tables
-from spendgraph.core.cadence import DAY
-from spendgraph.core.frames import local_frame, to_pandas, together, total
+from spendgraph.core.blocks import PARCELS, parcels
 from spendgraph.core.models import Served, names_of
 from spendgraph.customers.catalogue import catalogue
 from spendgraph.customers.consent import allowed_outlets, consents
 from spendgraph.customers.model import DEMOGRAPHICS, LikelihoodModel
-from spendgraph.customers.packed import by_customer
-from spendgraph.customers.segments import with_tiers
+from spendgraph.customers.packed import Year, cents_of, within_the_year
+from spendgraph.customers.segments import floors_by_category, segments
 from spendgraph.kernels import habits
 from spendgraph.kernels.drift import Reference
 from spendgraph.kernels.groups import median_by
@@ -31,18 +30,11 @@ from spendgraph.settings import MarketingSettings
 log = logging.getLogger(__name__)
 
 _TALLIES = "seller long, count long, rows long, first date, last date"
-_ROWS = (
-    "customer_id string, category string, likelihood double, purchases long, spend double,"
-    " median_amount double, shopping_latitude double, shopping_longitude double,"
-    " home_latitude double, home_longitude double,"
-    " tally array<long>"
-)
+_LIKELIHOODS = ["customer_id", "category", "likelihood"]
 
 
 def profiles(
-    purchases: DataFrame,
-    packed: DataFrame,
-    sellers: DataFrame,
+    year: Year,
     customers: DataFrame,
     merchants: DataFrame,
     identities: DataFrame,
@@ -53,38 +45,45 @@ def profiles(
     marketing: MarketingSettings,
     open_categories: int,
     tier_scale: str,
-) -> tuple[DataFrame, DataFrame, DataFrame, DataFrame, pd.DataFrame]:
-    """purchase_likelihood, customer_segments, customer_profiles, merchant_catalogue and drift."""
-    spark, model = purchases.sparkSession, served.model if served else LikelihoodModel()
-    traits = ("customer_id", "marketing_consent", "latitude", "longitude")
-    people = located(customers, postal_codes).select(
-        *traits, *(DEMOGRAPHICS if model.levels else ())
-    )
-    blocks, sellers = by_customer(purchases, packed, sellers, people=people)
+) -> tuple[DataFrame, DataFrame, DataFrame, DataFrame, DataFrame, pd.DataFrame]:
+    """Likelihoods, segments and profiles; the same three packed; the catalogue; and drift."""
+    traits = ["customer_id", "marketing_consent", "latitude", "longitude"]
+    traits += DEMOGRAPHICS if served and served.model.levels else ()
+    blocks, sellers = year.by_customer(people=located(customers, postal_codes).select(traits))
 
     counted = blocks.cache().map(partial(_tallies, as_of, marketing), _TALLIES).groupBy("seller")
     sums = (F.sum(name).alias(name) for name in ("count", "rows"))
     tallies = counted.agg(*sums, F.min("first").alias("first"), F.max("last").alias("last"))
-    tallies = tallies.join(sellers, "seller").localCheckpoint()
-    allowed, outlets = allowed_outlets(tallies, merchants, identities, marketing)
-    shops, outlet_of = together(
-        lambda: catalogue(allowed, outlets, postal_codes, identities),
-        lambda: to_pandas(allowed.where("rows > 0").select("seller", "merchant_id")),
-    )
-    if len(shops) and shops["category"].isna().all():
-        log.info("No merchant has a category or an MCC, so there are no segments or likelihoods.")
+    tallies = tallies.join(sellers, "seller", how="inner").withColumn("typed", F.col("merchant_id"))
+    shops = catalogue(
+        *allowed_outlets(tallies.checkpoint(), merchants, identities, marketing),
+        postal_codes,
+        identities,
+        F.array_sort(F.collect_set("typed")).alias("merchant_ids"),
+        F.collect_list("seller").alias("sellers"),
+    ).checkpoint()
 
-    profiler = Profiler.of(shops, outlet_of, served, as_of, marketing, open_categories)
-    rows = blocks.map(profiler, _ROWS).cache()
-    pairs = rows.where(F.col("category").isNotNull())
+    profiler = Profiler.of(shops, served, as_of, marketing, open_categories)
+    scored = blocks.transform(profiler, with_buckets=True).cache()
+    floors = floors_by_category(scored, len(profiler.categories), logarithms=tier_scale == "log")
+    pairs = scored.only("pairs")
     names = names_of(served) | {"model_as_of": served and served.as_of}
+    likelihoods = pairs.frame("pairs", tables.PURCHASE_LIKELIHOOD.ddl(_LIKELIHOODS))
+    packed = scored.only("profiles", "pairs").map(partial(_packed, floors), PARCELS)
     return (
-        pairs.withColumns({name: F.lit(value) for name, value in names.items()}),
-        with_tiers(pairs.where(F.col("purchases") > 0), logarithms=tier_scale == "log"),
-        rows.where(F.col("category").isNull() & F.col("tally").isNull()),
-        local_frame(spark, shops, tables.MERCHANT_CATALOGUE.ddl(shops.columns)),
-        served.drift(total(rows, "tally")) if served and served.reference else pd.DataFrame(),
+        likelihoods.withColumns({name: F.lit(value) for name, value in names.items()}),
+        pairs.map(lambda pairs: [segments(floors, pairs)], tables.CUSTOMER_SEGMENTS.ddl()),
+        scored.frame("profiles", tables.CUSTOMER_PROFILES.ddl()),
+        packed.withColumn("buckets", F.lit(blocks.buckets)),
+        shops,
+        served.drift(scored.total("tally")) if served and served.reference else pd.DataFrame(),
     )
+
+
+def _packed(floors: np.ndarray, profiles: pa.Table, pairs: pa.Table) -> Iterator[pa.Table]:
+    yield parcels("profiles", profiles, compression="zstd")
+    yield parcels("segments", segments(floors, pairs), compression="zstd")
+    yield parcels("likelihoods", pairs.select([*_LIKELIHOODS, "bucket"]), compression="zstd")
 
 
 def days_ago(as_of: date) -> Column:
@@ -95,7 +94,7 @@ def _last_year(
     rows: pa.Table, people: pa.Table, as_of: date, marketing: MarketingSettings
 ) -> pa.Table:
     """With the id coded as `customer`, and whether each row is a consenting customer's `sale`."""
-    rows = rows.filter(pc.field("date") > as_of - habits.HISTORY_DAYS * DAY).combine_chunks()
+    rows = within_the_year(rows, as_of)
     coded = rows["customer_id"].combine_chunks().dictionary_encode()
     agrees = consents(coded.dictionary, people, marketing)[coded.indices.to_numpy()]
     is_sale = agrees & (rows["thousandths"].to_numpy() > 0)
@@ -121,7 +120,7 @@ def _tallies(
 
 @dataclass(frozen=True)
 class Profiler:
-    """For a block of customers, this gives a row each, their categories' rows, and a tally."""
+    """For a block of customers: their `profiles`, `pairs` with categories, and drift's `tally`."""
 
     model: LikelihoodModel
     reference: Reference | None
@@ -138,17 +137,24 @@ class Profiler:
     @classmethod
     def of(
         cls,
-        shops: pd.DataFrame,
-        outlet_of: pd.DataFrame,
+        catalogue: DataFrame,
         served: Served[LikelihoodModel] | None,
         as_of: date,
         marketing: MarketingSettings,
         open_categories: int,
     ) -> Profiler:
+        """The driver holds each outlet's category and place, as numbers."""
+        facts = ("category", "latitude", "longitude", "purchases", "first_purchase")
+        outlets = catalogue.select(*facts, "sellers").toArrow().combine_chunks()
+        shops = outlets.select(facts).to_pandas(date_as_object=False)
         category, names = pd.factorize(shops["category"], sort=True)
+        if len(shops) and names.empty:
+            log.info(
+                "No merchant has a category or an MCC, so there are no segments or likelihoods."
+            )
         trade = shops.groupby("category")["purchases"].sum().to_numpy()
         first = shops["first_purchase"].min()
-        shop = pd.Index(shops["merchant_id"]).get_indexer(outlet_of["merchant_id"])
+        shop = pc.list_parent_indices(outlets["sellers"]).to_numpy()
         return cls(
             served.model if served else LikelihoodModel(),
             served.reference if served else None,
@@ -157,24 +163,26 @@ class Profiler:
             list(names),
             habits.commonest(trade, open_categories) & (trade > 0),
             1 if pd.isna(first) else (as_of - first.date()).days + 1,
-            pa.array(outlet_of["seller"], pa.int64()),
+            pc.list_flatten(outlets["sellers"]).combine_chunks(),
             category[shop],
             shops[["latitude", "longitude"]].to_numpy(float)[shop],
         )
 
-    def __call__(self, rows: pa.Table, people: pa.Table) -> Iterator[pa.Table]:
+    def __call__(self, rows: pa.Table, people: pa.Table) -> dict[str, pa.Table]:
         rows = _last_year(rows, people, self.as_of, self.marketing)
         rows = rows.append_column("at", pc.index_in(rows["seller"], self.sellers))
         sales = rows.filter(pc.field("sale") & pc.field("at").is_valid())
         coded = sales["customer"].combine_chunks()
         ids, customer, seller = coded.dictionary, coded.indices.to_numpy(), sales["at"].to_numpy()
-        yield self._whereabouts(ids, customer, seller, people)
+        bucket = np.zeros(len(ids), np.int32)
+        bucket[customer] = sales["bucket"].to_numpy()
+        shoppers = pa.table({"customer_id": ids, "bucket": bucket})
 
         columns = (
             customer,
             self.category_of_seller[seller],
             (np.datetime64(self.as_of) - sales["date"].to_numpy()).astype(np.int16),
-            np.rint(sales["thousandths"].to_numpy() / 1000 * 100).astype(np.int64),
+            cents_of(sales),
         )
         history = habits.Purchases(*(column[columns[1] >= 0] for column in columns))
         popularity = np.array([self.model.popularity.get(name, 0) for name in self.categories])
@@ -184,40 +192,40 @@ class Profiler:
             traits = people.to_pandas().set_index("customer_id").reindex(ids.to_pylist())
         features = self.model.features(found, traits)
         likelihood = self.model.predict(features)
-        if self.reference:
-            yield pa.table(
-                {"tally": [self.reference.tally(features | {"score": likelihood}).ravel()]}
-            )
-        row, pairs = found.row_of_purchase, len(found.customer)
-        yield pa.table(
-            {
-                "customer_id": ids.take(found.customer),
-                "category": pa.array(self.categories, pa.string()).take(found.category),
-                "likelihood": likelihood,
-                "purchases": np.bincount(row, minlength=pairs),
-                "spend": np.bincount(row, history.cents, pairs) / 100,
-                "median_amount": median_by(row, history.cents, pairs) / 100,
-            }
-        )
+        watched = features | {"score": likelihood}
+        tally = self.reference.tally(watched) if self.reference else np.zeros(0)
+        row, size = found.row_of_purchase, len(found.customer)
+        pairs = {
+            "customer_id": ids.take(found.customer),
+            "category": pa.array(self.categories, pa.string()).take(found.category),
+            "category_code": found.category.astype(np.int32),
+            "likelihood": likelihood,
+            "purchases": np.bincount(row, minlength=size),
+            "spend": np.bincount(row, history.cents, size) / 100,
+            "median_amount": median_by(row, history.cents, size) / 100,
+            "bucket": bucket[found.customer],
+        }
+        return {
+            "profiles": self._whereabouts(shoppers, customer, seller, people),
+            "pairs": pa.table(pairs),
+            "tally": pa.table({"count": np.ravel(tally)}),
+        }
 
     def _whereabouts(
-        self, ids: pa.Array, customer: np.ndarray, seller: np.ndarray, people: pa.Table
+        self, shoppers: pa.Table, customer: np.ndarray, seller: np.ndarray, people: pa.Table
     ) -> pa.Table:
         """Of everyone who has a sale or consents: their home, and the middle of their shopping.
 
         The median resists a holiday abroad, where the mean would land in the sea.
         """
         placed = ~np.isnan(self.place_of_seller).any(axis=1)[seller]
-        columns = {"customer_id": ids}
         for axis, name in enumerate(("shopping_latitude", "shopping_longitude")):
-            steps = np.rint((self.place_of_seller[seller[placed], axis] + 180) * 1e8).astype(
-                np.int64
-            )
-            columns[name] = pa.array(
-                median_by(customer[placed], steps, len(ids)) / 1e8 - 180, from_pandas=True
-            )
-        shoppers = pa.table(columns).filter(np.bincount(customer, minlength=len(ids)) > 0)
+            steps = np.rint((self.place_of_seller[seller[placed], axis] + 180) * 1e8)
+            middle = median_by(customer[placed], steps.astype(np.int64), len(shoppers))
+            shoppers = shoppers.append_column(name, pa.array(middle / 1e8 - 180, from_pandas=True))
+        shoppers = shoppers.filter(np.bincount(customer, minlength=len(shoppers)) > 0)
+        keys = ["customer_id", "bucket"]
         homes = people.filter(consents(people["customer_id"], people, self.marketing))
-        homes = homes.select(["customer_id", "latitude", "longitude"])
-        homes = homes.rename_columns(["customer_id", "home_latitude", "home_longitude"])
-        return shoppers.join(homes, "customer_id", join_type="full outer", use_threads=False)
+        homes = homes.select([*keys, "latitude", "longitude"])
+        homes = homes.rename_columns([*keys, "home_latitude", "home_longitude"])
+        return shoppers.join(homes, keys, join_type="full outer", use_threads=False)

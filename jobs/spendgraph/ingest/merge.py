@@ -12,8 +12,9 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from spendgraph import tables
+from spendgraph.core.blocks import Blocks
 from spendgraph.core.cadence import DAY, days_between
-from spendgraph.core.frames import Blocks, Rows, as_frame
+from spendgraph.core.frames import Rows, as_frame
 from spendgraph.ingest import repeats
 from spendgraph.ingest.accounts import Staged
 from spendgraph.ingest.overlaps import drop_rolled_over, mostly_repeats

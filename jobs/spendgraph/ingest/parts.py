@@ -10,8 +10,9 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from spendgraph import tables
+from spendgraph.core.blocks import Blocks
 from spendgraph.core.declare import Table
-from spendgraph.core.frames import Blocks, Rows
+from spendgraph.core.frames import Rows
 from spendgraph.ingest.accounts import Part
 from spendgraph.kernels.groups import repeated
 from spendgraph.runtime.warehouse import among

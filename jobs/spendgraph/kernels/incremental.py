@@ -4,7 +4,7 @@ from math import sqrt
 from typing import Literal, NamedTuple
 
 import numpy as np
-from scipy.optimize import nnls
+lazy from scipy.optimize import nnls
 
 from spendgraph.kernels.lift import Verdict, critical_value, detectable_errors, verdict_of
 

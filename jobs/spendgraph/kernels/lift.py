@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from math import inf, log, sqrt
 from typing import Literal
 
-from scipy.optimize import brentq
 from scipy.special import bdtrc, ndtr, ndtri
+lazy from scipy.optimize import brentq
 
 FALSE_ALARMS = 0.05 / 2  # a campaign has two verdicts, on buyers and on spend, which share 5%
 MIXTURE_NIGHTS = 3  # makes the boundary lowest on about the 30th night

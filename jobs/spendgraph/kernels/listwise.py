@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from numba import njit
-from scipy.optimize import minimize
+lazy from scipy.optimize import minimize
 
 HIDDEN_UNITS = 12
 PENALTY = 30.0  # a fixed Gaussian prior on the weights: it fades as lists accumulate

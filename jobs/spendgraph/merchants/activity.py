@@ -14,6 +14,8 @@ from spendgraph.settings import MerchantSettings
 
 PERIOD_MONTHS = 6
 KEY = ["as_of", "merchant_id"]
+MAX_TRAINING_OUTLETS = 25_000
+"""The outlook and the watchlist learn from a sample of so many, where there are more."""
 
 
 def months_ago() -> Column:

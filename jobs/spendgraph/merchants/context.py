@@ -1,37 +1,49 @@
 """The paper's merchant and customer feature sets: a merchant's surroundings and its clientele."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
 from scipy.spatial import KDTree
 from scipy.special import entr
 
 from spendgraph import tables
-from spendgraph.core.frames import Blocks
+from spendgraph.core.blocks import Blocks
+from spendgraph.core.frames import to_pandas
 from spendgraph.kernels.geo import EARTH_RADIUS_KM, unit_vectors
 from spendgraph.merchants.visits import customer_hash, distinct_visits
 
+_SHOPS_AT_ONCE = 5_000  # in a city, each may have thousands of places near it
 _LEVELS = ("age", "income")
 _TRAITS = ("gender", "job_type", "education", "marital_status", "home_district", "work_district")
 
 
-def surroundings(merchants: pd.DataFrame, places: pd.DataFrame, radius_km: float) -> pd.DataFrame:
-    """The number and category entropy of the places near each merchant; NaN where unknown."""
-    found = pd.DataFrame(np.nan, merchants.index, ["places", "place_diversity"])
-    located = merchants.dropna(subset=["latitude", "longitude"])
-    if len(located) and len(places):
-        shops, sights = (
-            KDTree(unit_vectors(p["latitude"], p["longitude"])) for p in (located, places)
-        )
-        chord = 2 * np.sin(radius_km / EARTH_RADIUS_KM / 2)
-        near = shops.sparse_distance_matrix(sights, chord, output_type="ndarray")
-        mix = _mix(near["i"], pd.factorize(places["category"])[0][near["j"]], len(located))
-        found.loc[located.index] = np.column_stack([mix["total"], mix["entropy"]])
-    return found
+def surroundings(merchants: DataFrame, places: DataFrame, radius_km: float) -> DataFrame:
+    """The number and category entropy of the places near each vertex `id` whose point is known."""
+    sights = to_pandas(places.select("latitude", "longitude", "category"))
+    points = unit_vectors(sights["latitude"], sights["longitude"])
+    kernel = partial(_near, points, pd.factorize(sights["category"])[0], radius_km)
+    located = merchants.select("id", "latitude", "longitude").dropna().where(F.lit(len(sights) > 0))
+    return located.repartition("id").mapInArrow(
+        kernel, "id int, places double, place_diversity double"
+    )
+
+
+def _near(
+    points: np.ndarray, kinds: np.ndarray, radius_km: float, batches: Iterator[pa.RecordBatch]
+) -> Iterator[pa.RecordBatch]:
+    sights, chord = KDTree(points), 2 * np.sin(radius_km / EARTH_RADIUS_KM / 2)
+    for shops in (part for batch in batches for part in pa.table(batch).to_batches(_SHOPS_AT_ONCE)):
+        own = KDTree(unit_vectors(shops["latitude"], shops["longitude"]))
+        near = own.sparse_distance_matrix(sights, chord, output_type="ndarray")
+        mix = _mix(near["i"], kinds[near["j"]], len(shops))
+        measures = (mix[name].astype(float) for name in ("total", "entropy"))
+        yield pa.record_batch([shops["id"], *measures], ["id", "places", "place_diversity"])
 
 
 def people(customers: DataFrame) -> DataFrame:

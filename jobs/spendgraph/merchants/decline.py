@@ -1,5 +1,6 @@
 """Whether an outlet's revenue will halve year on year: the cases, the signs and why. No Spark."""
 
+from collections.abc import Set
 from datetime import date
 
 import numpy as np
@@ -13,19 +14,22 @@ _SUMMED = ["revenue", "purchases", "customers", "squares", "last_month_revenue",
 _GREATEST = ["top_customer_revenue", "last_purchase"]
 
 
-def cases(quarters: pd.DataFrame, eligible: pd.Series, cutoff: date) -> pd.DataFrame:
+def cases(
+    quarters: pd.DataFrame, eligible: pd.Series, cutoff: date, known: Set[date]
+) -> pd.DataFrame:
     """The figures of each outlet that can be scored at the cut-off, and whether it then `declined`.
 
-    `quarters` is rows of merchant_quarters. The bar is the 6 months a year before the next 6.
+    `quarters` is rows of merchant_quarters, whose history covers the `known` dates. The bar is the
+    6 months a year before the next 6.
     """
     ids = pd.Index(sorted(set(eligible)), name="merchant_id")
 
     def over(numbers: tuple[int, ...]) -> pd.DataFrame:
-        own = quarters[quarters["as_of"].isin([month_end(cutoff, 3 * n) for n in numbers])]
+        ends = {month_end(cutoff, 3 * n) for n in numbers}
+        own = quarters[quarters["as_of"].isin(ends)]
         how = dict.fromkeys(_SUMMED, "sum") | dict.fromkeys(_GREATEST, "max")
         totals = own.groupby("merchant_id").agg(how).reindex(ids)
-        is_known = own["as_of"].nunique() == len(numbers)
-        return totals.fillna(dict.fromkeys(_SUMMED, 0)) if is_known else totals * np.nan
+        return totals.fillna(dict.fromkeys(_SUMMED, 0)) if ends <= known else totals * np.nan
 
     last, now, bar, year_ago = over((0,)), over(NOW), over(BAR), over(YEAR_AGO)
     figures = pd.DataFrame(

@@ -1,12 +1,12 @@
 """The monthly snapshot: merchant_edges and merchant_features."""
 
-import numpy as np
 import pandas as pd
-from pyspark.sql import DataFrame
+from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
 from spendgraph import tables
-from spendgraph.core.frames import Blocks, local_frame, no_rows, to_pandas, together
+from spendgraph.core.blocks import Blocks
+from spendgraph.core.frames import local_frame, no_rows, to_pandas, together
 from spendgraph.merchants import activity, context, network
 from spendgraph.merchants.activity import KEY
 from spendgraph.merchants.graph import merchant_graph, named_edges
@@ -15,10 +15,7 @@ from spendgraph.merchants.trade import located
 from spendgraph.merchants.visits import custom
 from spendgraph.settings import MerchantSettings
 
-_VERTICES = (
-    "id int, as_of date, merchant_id string, kind int, area int,"
-    " purchase_slope double, purchase_growth double"
-)
+_VERTEX = ("id", *KEY, "kind", "area", "purchase_slope", "purchase_growth")
 
 
 def snapshots(
@@ -35,7 +32,8 @@ def snapshots(
 ) -> tuple[DataFrame, DataFrame]:
     """Features and edges of the eligible outlets, from two periods of purchases.
 
-    The driver holds the merchants, the places, and the edges that may lie on a shortest path.
+    The driver holds a few numbers for each outlet and place, and the edges that may lie on a
+    shortest path.
     """
     spark = purchases.sparkSession
     purchases = at_outlets(purchases, identities, "as_of")
@@ -43,35 +41,52 @@ def snapshots(
     known = located(one_per_outlet(dated, identities, "as_of"), postal_codes).join(
         districts.toDF("district", "district_population", "district_income"), "district", how="left"
     )
-    found = activity.eligible_merchants(purchases, known, settings).toArrow()
-    if not found:
+    numbers = {
+        "id": F.row_number().over(Window.orderBy(*KEY)) - 1,
+        "kind": _code(settings.diversity_by),
+        "area": _code("district"),
+    }
+    eligible = activity.eligible_merchants(purchases, known, settings).withColumns(numbers)
+    eligible = eligible.checkpoint()
+    layout = to_pandas(eligible.select("id", "as_of", F.zeroifnull("area").alias("area")))
+    if layout.empty:
         return no_rows(spark, tables.MERCHANT_FEATURES), no_rows(spark, tables.MERCHANT_EDGES)
+    layout = layout.sort_values("id", ignore_index=True)
+    layout["snapshot"] = pd.factorize(layout["as_of"])[0]
 
-    found = found.sort_by([(name, "ascending") for name in KEY])
-    eligible = spark.createDataFrame(found.append_column("id", [np.arange(len(found), dtype="i4")]))
     sales = activity.sales_by_vertex(purchases, F.broadcast(eligible))
     blocks = Blocks.by("customer", sales=sales, people=context.people(customers)).cache()
-    moving = activity.movement(eligible.join(custom(blocks), "id", how="inner"))
-    shops = to_pandas(moving, dates_as_objects=True).sort_values("id", ignore_index=True)
-    shops["snapshot"], shops["kind"], shops["area"] = (
-        pd.factorize(shops[c], sort=True)[0] for c in ("as_of", settings.diversity_by, "district")
-    )
-    vertices = F.broadcast(local_frame(spark, shops, _VERTICES))
-    graph, edges = merchant_graph(vertices, shops, blocks, settings)
+    shops = activity.movement(eligible.join(custom(blocks), "id", how="inner")).checkpoint()
+    graph, edges = merchant_graph(F.broadcast(shops.select(*_VERTEX)), layout, blocks, settings)
 
-    def on_the_executors() -> pd.DataFrame:
-        frames = network.neighbourhoods(graph), context.clienteles(blocks)
-        return pd.concat((to_pandas(frame).set_index("id") for frame in frames), axis="columns")
+    def on_the_executors() -> DataFrame:
+        rows = shops.join(network.neighbourhoods(graph), "id", how="left")
+        rows = rows.join(context.clienteles(blocks), "id", how="left")
+        near = context.surroundings(shops, places, settings.places_radius_km)
+        return rows.join(near, "id", how="left").checkpoint()
 
-    months = network.snapshot_slices(shops)
-    measures = together(
+    months = network.snapshot_slices(layout)
+    centralities, rows = together(
         lambda: network.centralities(graph.edges, edges, months, settings, seed), on_the_executors
     )
-    surroundings = context.surroundings(shops, to_pandas(places), settings.places_radius_km)
-    shops = shops.join([*measures, surroundings])
-    shops["component"] = shops["merchant_id"].to_numpy()[shops["component"].astype(int)]
-    alone = shops["degree"].isna()
-    shops.loc[alone, ["degree", "strength"]] = 0
-    shops.loc[alone & (shops["kind"] >= 0), "category_diversity"] = 0
-    shops.loc[alone & (shops["area"] >= 0), "geographic_diversity"] = 0
-    return local_frame(spark, shops, tables.MERCHANT_FEATURES.ddl()), named_edges(graph)
+    names = shops.select(F.col("id").alias("first"), F.col("merchant_id").alias("component"))
+    central = local_frame(
+        spark, centralities.rename(columns={"component": "first"}).reset_index(names="id")
+    )
+    rows = rows.join(central.join(names, "first", how="inner"), "id", how="inner")
+    return _with_lone_outlets(rows), named_edges(graph)
+
+
+def _code(column: str) -> Column:
+    """A number for each text, which is quicker to group hundreds of millions of edges by."""
+    return F.when(F.col(column).isNotNull(), F.xxhash64(column))
+
+
+def _with_lone_outlets(rows: DataFrame) -> DataFrame:
+    """One that shares no customer has no diversity, if its own kind or area shows them known."""
+    is_alone = F.col("degree").isNull()
+    diversities = {
+        name: F.when(is_alone & F.col(own).isNotNull(), 0).otherwise(F.col(name))
+        for name, own in (("category_diversity", "kind"), ("geographic_diversity", "area"))
+    }
+    return rows.withColumns(diversities).fillna(0, ["degree", "strength"])

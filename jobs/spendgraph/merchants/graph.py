@@ -13,7 +13,7 @@ from graphframes import GraphFrame
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from spendgraph.core.frames import BUCKETS, Blocks
+from spendgraph.core.blocks import Blocks
 from spendgraph.kernels import gram
 from spendgraph.merchants.visits import distinct_visits
 from spendgraph.settings import MerchantSettings
@@ -30,7 +30,7 @@ def count_edges(blocks: Blocks, shops: pd.DataFrame, max_merchants: int, cores: 
     Pairs far outnumber visits, so it is the baskets that are shuffled: each group of merchants gets
     those that it is in, and counts its own edges. Rows with src -1 count the accounts left out.
     """
-    groups, names = min(4 * cores, BUCKETS), ["src", "dst", "shared_customers"]
+    groups, names = min(4 * cores, blocks.buckets), ["src", "dst", "shared_customers"]
     # With few areas in a group, its edges are quicker to add up by the area at either end.
     shuffled = shops["area"].sample(frac=1, random_state=0)  # low numbers begin more edges
     turn = shuffled.rank(method="first").sort_index().to_numpy(int) - 1

@@ -3,7 +3,8 @@
 from pyspark.sql import DataFrame, Window
 from pyspark.sql import functions as F
 
-from spendgraph.core.frames import Blocks, cents, revenue
+from spendgraph.core.blocks import Blocks
+from spendgraph.core.frames import cents, revenue
 from spendgraph.merchants.activity import KEY
 from spendgraph.merchants.outlets import at_outlets
 from spendgraph.merchants.visits import custom, customer_hash

@@ -41,11 +41,11 @@ def neighbourhoods(graph: GraphFrame) -> DataFrame:
         .agg(
             F.sum("edges").alias("degree"),
             F.sum(weight).alias("strength"),
-            _entropy(F.when(F.col("kind") >= 0, weight)).alias("category_diversity"),
+            _entropy(F.when(F.col("kind").isNotNull(), weight)).alias("category_diversity"),
             *((F.sum(trend) / F.sum(weight) / 1e6).alias(name) for trend, name in _TRENDS.items()),
         )
     )
-    by_area = _by_neighbours(graph, "area").where(F.col("area") >= 0).groupBy("id")
+    by_area = _by_neighbours(graph, "area").where(F.col("area").isNotNull()).groupBy("id")
     return by_kind.join(
         by_area.agg(_entropy(weight).alias("geographic_diversity")), "id", how="left"
     )

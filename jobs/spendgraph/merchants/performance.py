@@ -3,14 +3,18 @@
 import logging
 from dataclasses import dataclass, replace
 from datetime import date
+from functools import partial
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
 
 from spendgraph import tables
+from spendgraph.core.blocks import Blocks
 from spendgraph.core.cadence import month_end
-from spendgraph.core.frames import local_frame, to_pandas
+from spendgraph.core.frames import sample_by, to_pandas
 from spendgraph.core.metrics import (
     MIN_JUDGED_ROWS,
     as_served,
@@ -25,7 +29,7 @@ from spendgraph.kernels.drift import Reference
 from spendgraph.kernels.forest import Forest
 from spendgraph.kernels.node2vec import align
 from spendgraph.merchants import reasons
-from spendgraph.merchants.activity import KEY, PERIOD_MONTHS
+from spendgraph.merchants.activity import KEY, MAX_TRAINING_OUTLETS, PERIOD_MONTHS
 from spendgraph.merchants.embeddings import aligned_vectors
 from spendgraph.merchants.perspective import perspective
 from spendgraph.settings import PerformanceSettings
@@ -92,12 +96,15 @@ def train(
     settings: PerformanceSettings,
     seed: int,
 ) -> tuple[Trained[Outlook], pd.DataFrame]:
-    """The model and its metrics. The driver holds the snapshots' features.
+    """The model and its metrics. The driver holds the features of a sample of outlets.
 
     A forest that learns from earlier cut-offs is judged on the latest. If it beats the label shares
     of each category, it learns again from them all, and serves.
     """
     spark = features.sparkSession
+    if "node2vec" not in settings.features:  # its vectors need the whole graph
+        features = sample_by("merchant_id", features, MAX_TRAINING_OUTLETS, seed)
+        labels = labels.join(features, "merchant_id", how="semi")
     rows = labelled_snapshots(features, labels)
     matured, latest = rows["label"].notna(), month_end(as_of, PERIOD_MONTHS)
     judged = matured & (rows["as_of"] == latest)
@@ -151,36 +158,79 @@ def outlook(
     settings: PerformanceSettings,
     seed: int,
 ) -> tuple[DataFrame, pd.DataFrame]:
-    """merchant_performance and its drift."""
-    rows = to_pandas(features, dates_as_objects=True).astype({"revenue": float})
-    rows = rows.sort_values(KEY, ignore_index=True)
-    is_current = rows["as_of"] == as_of
-    current, drift = rows[is_current], pd.DataFrame()
+    """merchant_performance and its drift. A block has whole groups of peers, with their pasts."""
     model = served.model if served else Outlook({None: [1 / len(LABELS)] * len(LABELS)})
-    chances = model.baseline(current)
-    why: list[list[str]] = [[]] * len(current)
-    if served and model.forest and len(current):
-        vectors = None
-        if model.vectors is not None:
-            own = settings.node2vec.model_copy(update={"dimensions": model.vectors.shape[1]})
-            anchors = pd.DataFrame(model.vectors, model.anchors).reindex(current["merchant_id"])
-            vectors = np.zeros((len(rows), own.dimensions), np.float32)
-            vectors[is_current] = align(
-                aligned_vectors(current, edges, own, seed), anchors.to_numpy()
-            )
-        matrix = _matrix(rows, model.forest.features, vectors)[is_current]
-        chances = model.forest.predict(matrix.to_numpy())
-        why = _reasons(model.forest, matrix, chances.round(9).argmax(axis=1))
-        drift = served.drift_of(matrix.assign(score=chances[:, 0]))
+    current = features.where(F.col("as_of") == as_of)
+    groups = current.select("merchant_id", F.col("peers").alias("group"))
+    blocks = Blocks.by("group", rows=features.join(groups, "merchant_id", how="inner"))
+    vectors = _current_vectors(model, current, edges, settings, seed)
+    blocks = blocks.transform(partial(_current_inputs, model, vectors, as_of)).cache()
+    explained = _explained(model)
+    seen = blocks.collect(lambda inputs: inputs.select(explained).to_pandas()) if explained else []
+    everyone = pd.concat(seen or [pd.DataFrame()])
+    typical, usual = everyone.median(), everyone[everyone > _UNKNOWN].median()
 
-    scored = pd.DataFrame(chances, columns=[f"p_{label}" for label in LABELS]).assign(
-        merchant_id=current["merchant_id"].to_numpy(),
-        predicted=np.array(LABELS)[chances.round(9).argmax(axis=1)],
-        reasons=pd.Series(why, dtype=object),
-        **names_of(served),
+    def score(inputs: pa.Table) -> dict[str, pa.Table]:
+        rows = inputs.to_pandas()
+        scores = _scores(model, rows, typical, usual)
+        tally = {"tally": served.tally(rows.assign(score=scores["p_poor"]))} if served else {}
+        return {"scores": pa.Table.from_pandas(scores), **tally}
+
+    scored = blocks.transform(score).cache()
+    names = {name: F.lit(value) for name, value in names_of(served).items()}
+    return (
+        scored.frame("scores", tables.MERCHANT_PERFORMANCE.ddl()).withColumns(names),
+        served.drift(scored.total("tally")) if served and served.reference else pd.DataFrame(),
     )
-    columns = tables.MERCHANT_PERFORMANCE.ddl(scored.columns)
-    return local_frame(features.sparkSession, scored, columns), drift
+
+
+def _current_vectors(
+    model: Outlook, current: DataFrame, edges: DataFrame, settings: PerformanceSettings, seed: int
+) -> pd.DataFrame:
+    """By merchant_id, on the model's own axes. There are none unless the forest sees them."""
+    if model.vectors is None:
+        return pd.DataFrame()
+    vertices = to_pandas(current.select(*KEY, "degree"), dates_as_objects=True)
+    if (vertices := vertices.sort_values(KEY, ignore_index=True)).empty:
+        return pd.DataFrame()
+    own = settings.node2vec.model_copy(update={"dimensions": model.vectors.shape[1]})
+    anchors = pd.DataFrame(model.vectors, model.anchors).reindex(vertices["merchant_id"])
+    vectors = align(aligned_vectors(vertices, edges, own, seed), anchors.to_numpy())
+    return pd.DataFrame(vectors, anchors.index)
+
+
+def _current_inputs(
+    model: Outlook, vectors: pd.DataFrame, as_of: date, rows: pa.Table
+) -> dict[str, pa.Table]:
+    """Each current outlet's id and category, and what the forest sees of it."""
+    snapshots = rows.to_pandas().astype({"revenue": float}).sort_values(KEY, ignore_index=True)
+    inputs = snapshots[["merchant_id", "category"]]
+    if model.forest:
+        own = vectors.reindex(snapshots["merchant_id"]).to_numpy()
+        inputs = inputs.join(_matrix(snapshots, model.forest.features, own))
+    current = inputs[snapshots["as_of"] == as_of]
+    return {"inputs": pa.Table.from_pandas(current, preserve_index=False)}
+
+
+def _scores(
+    model: Outlook, inputs: pd.DataFrame, typical: pd.Series, usual: pd.Series
+) -> pd.DataFrame:
+    """`typical` has the explained features' medians, and `usual` those of their known values."""
+    forest = model.forest
+    chances = (
+        forest.predict(inputs[forest.features].to_numpy()) if forest else model.baseline(inputs)
+    )
+    predicted = chances.round(9).argmax(axis=1)
+    why: list[list[str]] = [[]] * len(inputs)
+    if forest and len(typical):
+        phrases = {name: _phrases(inputs[name], usual[name]) for name in typical.index}
+        effects = reasons.effects(forest, inputs, typical, zip(typical.index), predicted)
+        why = reasons.strongest(pd.DataFrame(phrases), effects)
+    return pd.DataFrame(chances, columns=[f"p_{label}" for label in LABELS]).assign(
+        merchant_id=inputs["merchant_id"],
+        predicted=np.array(LABELS)[predicted],
+        reasons=pd.Series(why, dtype=object),
+    )
 
 
 def judge(scores: DataFrame, labels: DataFrame, *, as_of: date) -> pd.DataFrame:
@@ -193,21 +243,18 @@ def judge(scores: DataFrame, labels: DataFrame, *, as_of: date) -> pd.DataFrame:
     return as_served(rows, "label", [f"p_{label}" for label in LABELS], auc=mean_auc)
 
 
-def _reasons(forest: Forest, rows: pd.DataFrame, predicted: np.ndarray) -> list[list[str]]:
-    """Among the forest's main features, those that do most for each merchant's likeliest label."""
-    weights = pd.Series(forest.importances, forest.features).round(9)
-    names = weights[~weights.index.str.match("mcc_|node2vec_")].nlargest(_EXPLAINED).index
-    if names.empty:
-        return [[]] * len(rows)
+def _explained(model: Outlook) -> list[str]:
+    """The forest's main features, which are those that a reason may name."""
+    if not model.forest:
+        return []
+    weights = pd.Series(model.forest.importances, model.forest.features).round(9)
+    return list(weights[~weights.index.str.match("mcc_|node2vec_")].nlargest(_EXPLAINED).index)
 
-    def phrases(name: str) -> pd.Series:
-        known = rows[name][rows[name] > _UNKNOWN]
-        words, typical = name.replace("_", " "), known.median()
-        said = known.map(lambda value: f"{words} is {value:,.2f}, against a typical {typical:,.2f}")
-        return said.reindex(rows.index)
 
-    effects = reasons.effects(forest, rows, zip(names), predicted)
-    return reasons.strongest(pd.DataFrame({name: phrases(name) for name in names}), effects)
+def _phrases(values: pd.Series, usual: float) -> pd.Series:
+    words, known = str(values.name).replace("_", " "), values[values > _UNKNOWN]
+    said = known.map(lambda value: f"{words} is {value:,.2f}, against a typical {usual:,.2f}")
+    return said.reindex(values.index)
 
 
 def _category_shares(known: pd.DataFrame) -> Outlook:

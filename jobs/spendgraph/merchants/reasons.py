@@ -12,10 +12,14 @@ LEAST_EFFECT = 0.005
 
 
 def effects(
-    forest: Forest, rows: pd.DataFrame, groups: Iterable[tuple[str, ...]], column: np.ndarray | int
+    forest: Forest,
+    rows: pd.DataFrame,
+    typical: pd.Series,
+    groups: Iterable[tuple[str, ...]],
+    column: np.ndarray | int,
 ) -> np.ndarray:
-    """Rows x groups: how far that column's chance falls with the group's features at medians."""
-    at, typical = np.arange(len(rows)), rows.median()
+    """Rows x groups: how far that column's chance falls with the group's features typical."""
+    at = np.arange(len(rows))
 
     def chance(features: pd.DataFrame) -> np.ndarray:
         return forest.predict(features[forest.features].to_numpy())[at, column]

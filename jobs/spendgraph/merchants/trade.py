@@ -33,10 +33,13 @@ def tally(purchases: DataFrame, keys: list[str], *more: Column) -> DataFrame:
     )
 
 
-def described(tallies: DataFrame, merchants: DataFrame, keys: list[str]) -> DataFrame:
+def described(
+    tallies: DataFrame, merchants: DataFrame, keys: list[str], *more: Column, how: str = "left"
+) -> DataFrame:
     """One row per key: its purchases, first and last dates, and the merchants source's columns.
 
     Its mcc and category are the source's, else the commonest among its sales, ties by name.
+    `more` are other aggregates of its tallies. If `how` is "full", merchants with no sales stay.
     """
     # Spread by key once, so that the two windows and the last aggregate need no further shuffle.
     kinds = tallies.where(F.col("rows") > 0).repartition(*keys)
@@ -54,10 +57,11 @@ def described(tallies: DataFrame, merchants: DataFrame, keys: list[str]) -> Data
             F.min("first").alias("first_purchase"),
             F.max("last").alias("last_purchase"),
             *map(commonest, TRADE),
+            *more,
         )
     )
     return (
-        seen.join(merchants, keys, how="left")
+        seen.join(merchants, keys, how=how)
         .withColumns({column: F.coalesce(column, f"usual_{column}") for column in TRADE})
         .drop(*(f"usual_{column}" for column in TRADE))
     )

@@ -11,7 +11,7 @@ import pyarrow as pa
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from spendgraph.core.frames import Blocks
+from spendgraph.core.blocks import Blocks
 from spendgraph.kernels.groups import distinct
 
 _COUNTS = ("customers", "customers_before", "returning", "one_offs")

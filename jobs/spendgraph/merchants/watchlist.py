@@ -7,12 +7,14 @@ from datetime import date
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from spendgraph import tables
+from spendgraph.core.blocks import Blocks
 from spendgraph.core.cadence import LONG_AGO, month_end
-from spendgraph.core.frames import local_frame, no_rows, to_pandas
+from spendgraph.core.frames import local_frame, no_rows, sample_by, to_pandas
 from spendgraph.core.metrics import (
     MIN_JUDGED_ROWS,
     as_served,
@@ -28,7 +30,7 @@ from spendgraph.credit.calibration import Sigmoid, fit_sigmoid
 from spendgraph.kernels.drift import Reference
 from spendgraph.kernels.forest import Forest
 from spendgraph.merchants import decline, reasons
-from spendgraph.merchants.activity import KEY, PERIOD_MONTHS
+from spendgraph.merchants.activity import KEY, MAX_TRAINING_OUTLETS, PERIOD_MONTHS
 from spendgraph.merchants.outlets import at_outlets
 from spendgraph.settings import WatchlistSettings
 
@@ -70,15 +72,16 @@ def train(
     settings: WatchlistSettings,
     seed: int,
 ) -> tuple[Trained[DeclineModel], pd.DataFrame]:
-    """The model and its metrics. The driver holds the quarters of outlets that have been eligible.
+    """The model and its metrics. The driver holds the quarters of a sample of outlets.
 
     A forest that learns from earlier cut-offs is judged on the latest. If it beats the simple rule,
     it learns again from them all, and serves.
     """
-    matured = _cases(quarters, features, identities, as_of, CUTOFF_AGES).dropna(subset="declined")
+    cases = _sampled_cases(quarters, features, identities, as_of, CUTOFF_AGES, seed)
+    matured = cases.dropna(subset="declined")
     forest, metrics = _forest(quarters.sparkSession, matured, as_of, settings, seed)
     model = DeclineModel(forest) if forest else _calibrated_rule(matured)
-    watched = decline.signs(matured).assign(score=model.predict(matured))
+    watched = _signs_and_chance(model, matured)
     reference = Reference.of(watched, matured["cutoff"]) if len(matured) else None
     return Trained("forest" if forest else "baseline", model, reference), metric_rows(metrics)
 
@@ -93,38 +96,53 @@ def watchlist(
     as_of: date,
     listed_share: float,
 ) -> tuple[DataFrame, pd.DataFrame]:
-    """The list and its drift."""
-    spark, current = quarters.sparkSession, _cases(quarters, features, identities, as_of, [0])
-    if current.empty:
+    """The list and its drift. The driver holds each outlet's signs and its rank."""
+    spark, model = quarters.sparkSession, served.model if served else DeclineModel()
+    frames = _by_outlet(quarters, features, identities)
+    known = {row.as_of for row in quarters.select("as_of").distinct().collect()}
+
+    def current(trade: pa.Table, eligible: pa.Table) -> dict[str, pa.Table]:
+        cases = _cases(trade, eligible, as_of, [0], known)
+        return {"cases": pa.Table.from_pandas(cases)} if len(cases) else {}
+
+    blocks = Blocks.by("merchant_id", **frames).transform(current).cache()
+    if not (found := blocks.collect(lambda cases: _signs_and_chance(model, cases.to_pandas()))):
         log.info("No outlet is scored. That takes an eligible one, and 12 months of history.")
         return no_rows(spark, tables.MERCHANT_WATCHLIST), pd.DataFrame()
-    model = served.model if served else DeclineModel()
-    warnings, signs, chances = (
-        decline.warnings(current),
-        decline.signs(current),
-        model.predict(current),
+    signs = pd.concat(found).sort_index()
+    typical, chances = signs.median(), signs["score"].round(12).to_frame("p_decline")
+    before = at_outlets(last_list.drop("reasons", "model", "model_id"), identities)
+    listed = ranked(chances, to_pandas(before, dates_as_objects=True), as_of, listed_share)
+    listed = listed.assign(**names_of(served)).reset_index()
+    why = blocks.map(
+        lambda cases: [_reasons(model, cases.to_pandas(), typical)],
+        tables.MERCHANT_WATCHLIST.ddl(["merchant_id", "reasons"]),
     )
-    weights = np.ones((len(signs), len(warnings)))
+    rows = local_frame(spark, listed, tables.MERCHANT_WATCHLIST.ddl(listed.columns))
+    drift = served.drift_of(signs) if served else pd.DataFrame()
+    return rows.join(why, "merchant_id", how="inner"), drift
+
+
+def _signs_and_chance(model: DeclineModel, cases: pd.DataFrame) -> pd.DataFrame:
+    return decline.signs(cases).assign(score=model.predict(cases))
+
+
+def _reasons(model: DeclineModel, cases: pd.DataFrame, typical: pd.Series) -> pa.Table:
+    warnings = decline.warnings(cases)
+    weights = np.ones((len(cases), len(warnings)))
     if model.forest:
-        weights = reasons.effects(model.forest, signs, warnings, 0)
-    phrases = pd.DataFrame(dict(enumerate(warnings.values())))
-    scored = pd.DataFrame({"p_decline": chances.round(12)}, current.index).assign(
-        reasons=reasons.strongest(phrases, weights), **names_of(served)
-    )
-    before = to_pandas(at_outlets(last_list, identities), dates_as_objects=True)
-    listed = ranked(scored, before, as_of, listed_share).reset_index()
-    return (
-        local_frame(spark, listed, tables.MERCHANT_WATCHLIST.ddl(listed.columns)),
-        served.drift_of(signs.assign(score=chances)) if served else pd.DataFrame(),
-    )
+        weights = reasons.effects(model.forest, decline.signs(cases), typical, warnings, 0)
+    strongest = reasons.strongest(pd.DataFrame(dict(enumerate(warnings.values()))), weights)
+    return pa.table({"merchant_id": cases.index.tolist(), "reasons": strongest})
 
 
 def judge(
     scores: DataFrame, quarters: DataFrame, identities: DataFrame, *, as_of: date
 ) -> pd.DataFrame:
     """The AUC and the calibration of the list of 6 months ago, now that its outcomes are known."""
-    outcomes = _cases(quarters, scores, identities, as_of, [PERIOD_MONTHS])["declined"].dropna()
-    rows = to_pandas(at_outlets(scores, identities)).join(outcomes > 0, "merchant_id", how="inner")
+    cases = _sampled_cases(quarters, scores, identities, as_of, [PERIOD_MONTHS], seed=0)
+    rows = to_pandas(at_outlets(scores.select("merchant_id", "model_id", "p_decline"), identities))
+    rows = rows.join(cases["declined"].dropna() > 0, "merchant_id", how="inner")
     return as_served(rows, "declined", "p_decline", auc=auc, calibration_error=calibration_error)
 
 
@@ -143,28 +161,41 @@ def ranked(scored: pd.DataFrame, before: pd.DataFrame, as_of: date, share: float
     )
 
 
-def _cases(
+def _by_outlet(
+    quarters: DataFrame, features: DataFrame, identities: DataFrame
+) -> dict[str, DataFrame]:
+    """Which outlets were `eligible` in these snapshots, and their `trade` by quarter."""
+    quarters, eligible = (at_outlets(rows, identities) for rows in (quarters, features.select(KEY)))
+    money = ("revenue", "top_customer_revenue", "last_month_revenue")
+    trade = quarters.join(eligible, "merchant_id", how="semi").withColumns(
+        {name: F.col(name).cast("double") for name in money}
+        | {"last_purchase": (F.unix_date("last_purchase") + LONG_AGO.toordinal()).cast("double")}
+    )
+    return {"trade": trade, "eligible": eligible}
+
+
+def _sampled_cases(
     quarters: DataFrame,
     features: DataFrame,
     identities: DataFrame,
     as_of: date,
     ages: Iterable[int],
+    seed: int,
+) -> pd.DataFrame:
+    sample = sample_by("merchant_id", features, MAX_TRAINING_OUTLETS, seed)
+    trade, eligible = (rows.toArrow() for rows in _by_outlet(quarters, sample, identities).values())
+    return _cases(trade, eligible, as_of, ages, set(trade["as_of"].unique().to_pylist()))
+
+
+def _cases(
+    trade: pa.Table, eligible: pa.Table, as_of: date, ages: Iterable[int], known: set[date]
 ) -> pd.DataFrame:
     """Those of the cut-offs of these ages: outlets eligible in either of their last two periods."""
-    quarters, snapshots = (
-        at_outlets(rows, identities) for rows in (quarters, features.select(KEY))
-    )
-    eligible = to_pandas(snapshots, dates_as_objects=True)
-    money = ("revenue", "top_customer_revenue", "last_month_revenue")
-    theirs = quarters.join(snapshots, "merchant_id", how="semi").withColumns(
-        {name: F.col(name).cast("double") for name in money}
-        | {"last_purchase": (F.unix_date("last_purchase") + LONG_AGO.toordinal()).cast("double")}
-    )
-    trade = to_pandas(theirs, dates_as_objects=True).sort_values([*KEY, "revenue"])
+    quarters, outlets = trade.to_pandas().sort_values([*KEY, "revenue"]), eligible.to_pandas()
 
     def at(cutoff: date) -> pd.DataFrame:
-        is_recent = eligible["as_of"].isin([cutoff, month_end(cutoff, PERIOD_MONTHS)])
-        return decline.cases(trade, eligible["merchant_id"][is_recent], cutoff)
+        is_recent = outlets["as_of"].isin([cutoff, month_end(cutoff, PERIOD_MONTHS)])
+        return decline.cases(quarters, outlets["merchant_id"][is_recent], cutoff, known)
 
     return pd.concat(at(month_end(as_of, age)) for age in ages)
 

@@ -39,6 +39,12 @@ class RecommendSettings(Section):
         ge=100,
         description="Above this, models learn from a hashed sample of customers.",
     )
+    max_brands: int = Field(
+        default=100_000,
+        ge=100,
+        description="Only so many of the busiest brands are learnt from and suggested. Every "
+        "worker holds about a kilobyte for each.",
+    )
     try_neumf: bool = Field(
         default=False,
         description="Add NeuMF to the candidates for `best`. Needs the `neural` extra.",

@@ -1,9 +1,9 @@
-"""The weekly jobs: choose a model on the driver, and score everyone on the executors."""
+"""The weekly jobs: choose a model from a sample of customers, and score everyone with it."""
 
 import logging
-from collections.abc import Iterator
 from dataclasses import replace
 from datetime import date
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -12,11 +12,12 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from spendgraph import tables
-from spendgraph.core.frames import Blocks, local_frame, no_rows, to_pandas, total
+from spendgraph.core.blocks import Blocks
+from spendgraph.core.frames import no_rows, sample_by, to_pandas
 from spendgraph.core.metrics import as_served
 from spendgraph.core.models import Served, Trained
 from spendgraph.customers.catalogue import catalogue
-from spendgraph.customers.consent import chosen, consenting, marketable, marketable_outlets, sampled
+from spendgraph.customers.consent import consenting, marketable, marketable_outlets, sampled
 from spendgraph.kernels.drift import Reference
 from spendgraph.merchants.trade import located, tally
 from spendgraph.recommend.history import days_before, labels
@@ -39,26 +40,47 @@ def marketing_view(
     identities: DataFrame,
     postal_codes: DataFrame,
     marketing: MarketingSettings,
-) -> tuple[DataFrame, pd.DataFrame, DataFrame]:
+    max_brands: int,
+) -> tuple[DataFrame, DataFrame, DataFrame]:
     """The sales, outlets and customers that a recommender may see. A sale's merchant is a brand."""
     sales, outlets = marketable_outlets(purchases, customers, merchants, identities, marketing)
     shops = catalogue(tally(sales, ["merchant_id"]), outlets, postal_codes, identities)
-    brands = local_frame(sales.sparkSession, shops, "merchant_id string, brand_id string")
+    shops = shops.select(
+        *(name for name in tables.MERCHANT_CATALOGUE.columns if name in shops.columns)
+    ).checkpoint()
+    trade = shops.groupBy("brand_id").agg(F.sum("purchases").alias("purchases"))
+    busiest = trade.orderBy(F.desc("purchases"), "brand_id").limit(max_brands)
+    shops = shops.join(F.broadcast(busiest), "brand_id", how="semi")
+    brands = shops.select("merchant_id", "brand_id").toDF("outlet_id", "merchant_id")
     sales = sales.withColumnRenamed("merchant_id", "outlet_id").join(
-        F.broadcast(brands.toDF("outlet_id", "merchant_id")), "outlet_id", how="inner"
+        F.broadcast(brands), "outlet_id", how="inner"
     )
     people = located(consenting(customers, customers, marketing), postal_codes).select(*_TRAITS)
     return sales.select("customer_id", "merchant_id", "outlet_id", "date"), shops, people
 
 
 def training_sample(
-    sales: DataFrame, shops: pd.DataFrame, people: DataFrame, as_of: date, limit: int, seed: int
+    sales: DataFrame, shops: DataFrame, people: DataFrame, as_of: date, limit: int, seed: int
+) -> dict[str, DataFrame]:
+    """The same three, for at most `limit` customers."""
+    sales = sampled(sales.drop("outlet_id"), as_of, limit, seed)
+    buyers = F.broadcast(sales.select("customer_id").distinct())
+    return {
+        "sales": sales,
+        "shops": shops,
+        "people": people.join(buyers, "customer_id", how="semi"),
+    }
+
+
+def by_brand(
+    sales: pa.Table, shops: pa.Table, people: pa.Table
 ) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
-    """The same three in one process, by brand, for at most `limit` customers."""
-    sales, shops = sales.drop("outlet_id"), as_brands(shops)
-    bought = to_pandas(sampled(sales, as_of, limit, seed), strings_to_categorical=True)
-    ids = local_frame(sales.sparkSession, zip(bought["customer_id"].unique()), "customer_id string")
-    return bought, shops, to_pandas(people.join(F.broadcast(ids), "customer_id", how="semi"))
+    """That sample as the models take it."""
+    return (
+        sales.to_pandas(date_as_object=False, strings_to_categorical=True),
+        as_brands(shops.to_pandas(date_as_object=False)),
+        people.to_pandas(),
+    )
 
 
 def train(
@@ -74,8 +96,21 @@ def train(
     seed: int,
 ) -> tuple[Trained[Recommender], pd.DataFrame]:
     """The model, and the metrics of the time split that chose it."""
-    seen = marketing_view(purchases, customers, merchants, identities, postal_codes, marketing)
-    sales, shops, people = training_sample(*seen, as_of, settings.max_training_customers, seed)
+    seen = marketing_view(
+        purchases, customers, merchants, identities, postal_codes, marketing, settings.max_brands
+    )
+    sample = training_sample(*seen, as_of, settings.max_training_customers, seed)
+    learn = partial(_learn, as_of, settings, seed)
+    if settings.try_neumf or settings.model == "neumf":  # only the driver need have JAX
+        return learn(**{name: frame.toArrow() for name, frame in sample.items()})
+    (result,) = Blocks.single(**sample).collect(learn)
+    return result
+
+
+def _learn(
+    as_of: date, settings: RecommendSettings, seed: int, **sample: pa.Table
+) -> tuple[Trained[Recommender], pd.DataFrame]:
+    sales, shops, people = by_brand(**sample)
     recommender, metrics = choose(sales, shops, people, as_of, settings, seed)
     ids = pd.Series(labels(sales["customer_id"], people["customer_id"]))
     ids = ids.sample(min(len(ids), _WATCHED_CUSTOMERS), random_state=seed)
@@ -107,6 +142,7 @@ def recommendations(
     marketing: MarketingSettings,
     per_customer: int,
     trading_days: int,
+    max_brands: int,
 ) -> tuple[DataFrame, pd.DataFrame]:
     """recommendations and their drift."""
     spark = purchases.sparkSession
@@ -114,28 +150,30 @@ def recommendations(
         log.info("Nothing is recommended, since no recommender serves.")
         return no_rows(spark, tables.RECOMMENDATIONS), pd.DataFrame()
     sales, shops, people = marketing_view(
-        purchases, customers, merchants, identities, postal_codes, marketing
+        purchases, customers, merchants, identities, postal_codes, marketing, max_brands
     )
     # An older model may name brands that have since closed, merged or become sensitive.
     places = per_customer if served.as_of == as_of else 2 * per_customer + 10
     settings = served.model.settings.model_copy(update={"per_customer": places})
-    recommender, reference = replace(served.model, as_of=as_of, settings=settings), served.reference
-    shared = spark.sparkContext.broadcast((recommender, Outlets.of(shops, as_of, trading_days)))
+    served = replace(served, model=replace(served.model, as_of=as_of, settings=settings))
+    shared = spark.sparkContext.broadcast(
+        (served, Outlets.of(to_pandas(shops), as_of, trading_days))
+    )
 
-    def recommend(sales: pa.Table, people: pa.Table) -> Iterator[pa.Table]:
+    def recommend(sales: pa.Table, people: pa.Table) -> dict[str, pa.Table]:
         bought = sales.to_pandas(date_as_object=False, strings_to_categorical=True)
-        (model, outlets), traits = shared.value, people.to_pandas()
-        lists = outlets.still_trading(model.recommend(bought, traits), per_customer)
-        if len(lists):
-            yield pa.Table.from_pandas(outlets.place(lists, bought, traits))
-            if reference:
-                yield pa.table({"tally": [reference.tally(_watched(lists, bought, as_of)).ravel()]})
+        (own, outlets), traits = shared.value, people.to_pandas()
+        lists = outlets.still_trading(own.model.recommend(bought, traits), per_customer)
+        if lists.empty:
+            return {}
+        return {
+            "lists": pa.Table.from_pandas(outlets.place(lists, bought, traits)),
+            "tally": own.tally(_watched(lists, bought, as_of)),
+        }
 
-    columns = tables.RECOMMENDATIONS.ddl(tables.RECOMMENDATIONS.columns)
-    blocks = Blocks.by("customer_id", sales=sales, people=people)
-    rows = blocks.map(recommend, f"{columns}, tally array<long>").cache()
-    lists = rows.where(F.col("tally").isNull()).withColumn("model_id", F.lit(served.id))
-    return lists, served.drift(total(rows, "tally"))
+    blocks = Blocks.by("customer_id", sales=sales, people=people).transform(recommend).cache()
+    lists = blocks.frame("lists", tables.RECOMMENDATIONS.ddl())
+    return lists.withColumn("model_id", F.lit(served.id)), served.drift(blocks.total("tally"))
 
 
 def judge(
@@ -150,7 +188,9 @@ def judge(
     seed: int,
 ) -> pd.DataFrame:
     """The NDCG@10 of an earlier week's lists, among those who have since tried a new brand."""
-    listed = chosen(scores.where(F.col("rank") <= PLACES), MAX_JUDGED_CUSTOMERS, seed).cache()
+    listed = sample_by(
+        "customer_id", scores.where(F.col("rank") <= PLACES), MAX_JUDGED_CUSTOMERS, seed
+    ).cache()
     sales = marketable(purchases, customers, merchants, identities, marketing)
     theirs = sales.join(
         F.broadcast(listed.select("customer_id", "as_of").distinct()), "customer_id"

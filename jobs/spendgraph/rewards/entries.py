@@ -11,9 +11,10 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from spendgraph import tables
+from spendgraph.core.blocks import Blocks
 from spendgraph.core.cadence import DAY, LONG_AGO, days_between
 from spendgraph.core.declare import Progress
-from spendgraph.core.frames import Blocks, arrow_schema, is_in, local_frame, no_rows
+from spendgraph.core.frames import arrow_schema, is_in, local_frame, no_rows
 from spendgraph.merchants.outlets import advertisers
 from spendgraph.rewards import replay
 from spendgraph.rewards.replay import Books, Entry, Rules
@@ -79,8 +80,10 @@ def entries(
 
     named = advertisers((terms.merchant_id for terms in open_now), identities)
     # A descriptor that joins an advertiser brings purchases that its campaigns had missed.
-    last_night = progress.last_night or LONG_AGO
-    grouped = {t.campaign_id for t in open_now if named.may_have_grown(t.merchant_id, last_night)}
+    unseen = progress.last_night or LONG_AGO
+    if unseen not in progress.changed[tables.MERCHANT_IDENTITIES.name]:
+        unseen += DAY
+    grouped = {t.campaign_id for t in open_now if named.may_have_grown(t.merchant_id, unseen)}
     floor = open_now.first_day() - settings.refund_days * DAY
     posted = posted.where((F.col("as_of") >= floor) & (F.col("purchased_on") >= floor))
     accepted = accepted_offers(events, draws, open_now, floor)

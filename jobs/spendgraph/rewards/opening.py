@@ -11,8 +11,9 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from spendgraph import tables
+from spendgraph.core.blocks import Blocks
 from spendgraph.core.cadence import DAY
-from spendgraph.core.frames import Blocks, arrow_schema
+from spendgraph.core.frames import arrow_schema
 from spendgraph.rewards import replay
 from spendgraph.rewards.entries import by_customer
 from spendgraph.rewards.replay import ZERO, Books, Entry, Rules

@@ -11,8 +11,9 @@ import pyarrow.compute as pc
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
+from spendgraph.core.blocks import Blocks
 from spendgraph.core.declare import Table
-from spendgraph.core.frames import Blocks, Rows
+from spendgraph.core.frames import Rows
 from spendgraph.kernels.groups import repeated
 
 _FOUND = "as_of date, broken tinyint, model_id string, count_all long, twice long"

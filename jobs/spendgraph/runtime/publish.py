@@ -79,7 +79,7 @@ def _contents(runner: Runner, night: date, *, sealed_only: bool) -> dict[str, da
         for name in ledger.versions
         if not tables.ALL[name].cadence and tables.ALL[name] not in unlisted
     }
-    for job in (job for job in plan.jobs if not job.copies):
+    for job in plan.jobs:
         due = job.cadence.as_of(night)
         # Where a job failed, the last good result is published under its own date.
         built = [
@@ -91,7 +91,8 @@ def _contents(runner: Runner, night: date, *, sealed_only: bool) -> dict[str, da
             unsealed = (
                 table.record and not table.final and due > ledger.sealed.get(table.name, LONG_AGO)
             )
-            if built and table.name in ledger.versions and not (unsealed and sealed_only):
+            is_listed = table.name in ledger.versions and not table.copy
+            if built and is_listed and not (unsealed and sealed_only):
                 contents[table.name] = max(*built, contents.get(table.name, LONG_AGO))
     return contents
 

@@ -14,11 +14,12 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from spendgraph import __version__, tables
-from spendgraph.core.cadence import LONG_AGO
+from spendgraph.core.cadence import LONG_AGO, Cadence
 from spendgraph.core.declare import Job, Read, Table
 from spendgraph.core.errors import UserError, plain_cause
 from spendgraph.core.frames import Rows, arrow_table, no_rows, side_by_side, together
 from spendgraph.core.models import Served
+from spendgraph.runtime import session
 from spendgraph.runtime.ledger import Build, Failure
 from spendgraph.runtime.models import ModelStore
 from spendgraph.runtime.outputs import Output, Replacing, prepare
@@ -58,7 +59,9 @@ class Runner:
         for batch in self._batches(job, dates):
             try:
                 with self.logged(job.name, batch) as runs, self._attempt(job, batch[-1], tolerant):
-                    self._build(job, batch, runs)
+                    session.grow_with_cluster(self.warehouse.spark)
+                    with self.warehouse.checkpoints():
+                        self._build(job, batch, runs)
             except Exception as error:
                 if not (tolerant and job.may_fail):
                     raise
@@ -118,15 +121,14 @@ class Runner:
         if self._is_idle(job, dates, models):
             return [pd.DataFrame() for _ in job.writes]
         tag = not (job.dated or job.takes("dates"))
-        inputs: dict[str, Any] = self.inputs(job.reads, dates, tag) | models
+        inputs = job.arguments(self.inputs(job.reads, dates, tag)) | models
         if job.takes("progress"):
             inputs["progress"] = self.plan.progress(job, dates[0])
         if job.takes("dates"):
             inputs["dates"] = {as_of: self.plan.progress(job, as_of) for as_of in dates}
         if job.dated:
             inputs["as_of"] = dates[0]
-        with self.warehouse.checkpoints() if job.trains else nullcontext():
-            results = job.function(**inputs)
+        results = job.function(**inputs)
         return list(results) if isinstance(results, tuple) else [results]
 
     def _labelled(self, job: Job, table: Table, frame: Any, as_of: date) -> Rows:
@@ -143,6 +145,8 @@ class Runner:
     def _replaced(self, job: Job, table: Table, dates: list[date]) -> Replacing | None:
         if table.final:
             return None
+        if table.copy and table.cadence is Cadence.NIGHTLY:  # only the next job needs it
+            return Replacing("true", lambda _: True)
         if table.record:
             sealed = self.ledger.sealed.get(table.name, LONG_AGO)
             return Replacing(f"as_of > DATE '{sealed}'", sealed.__lt__)

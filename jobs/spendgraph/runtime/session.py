@@ -63,7 +63,7 @@ DEFAULTS = {
     "spark.sql.optimizer.canChangeCachedPlanOutputPartitioning": "true",
     "spark.sql.autoBroadcastJoinThreshold": "32m",
     "spark.sql.inMemoryColumnarStorage.compressed": "false",
-    "spark.sql.codegen.aggregate.fastHashMap.capacityBit": "20",  # a million groups, not 65,536
+    "spark.buffer.pageSize": "4m",  # each small join and aggregate would otherwise clear 64 MB
     "spark.databricks.delta.writeChecksumFile.enabled": "false",
     "spark.databricks.delta.snapshotPartitions": "1",
     "spark.databricks.delta.delta.log.cacheSize": "64",  # each table that it keeps holds megabytes
@@ -96,13 +96,13 @@ JVM = {"spark.driver.memory": "6g"}
 
 # Where spendgraph starts Java itself, on one machine. Huge pages exist only on Linux.
 _COLLECTOR = "-XX:+UseParallelGC"
+_CLASS_ROOM = "-XX:MetaspaceSize=512m"  # else loading Spark's classes sets off full collections
 _LARGE_JVM = f"{_COLLECTOR} -XX:+IgnoreUnrecognizedVMOptions -XX:+UseTransparentHugePages"
 # On a small job, Java's optimising compiler takes more time than it gives back.
 QUICK_JVM = f"{_COLLECTOR} -XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m"
 SMALL = {
     "spark.driver.defaultJavaOptions": QUICK_JVM,
     "spark.driver.memory": "3g",
-    "spark.sql.codegen.aggregate.fastHashMap.capacityBit": "16",
 }
 _SMALL_BYTES = 20 * 2**20
 
@@ -126,6 +126,13 @@ def start(settings: Settings) -> SparkSession:
         if name.startswith("spark.databricks.") or spark.conf.isModifiable(name):
             spark.conf.set(name, value)
     return spark
+
+
+def grow_with_cluster(spark: SparkSession) -> None:
+    """Let a shuffle have two tasks for each core, unless the user has asked for few."""
+    name, wanted = "spark.sql.shuffle.partitions", 2 * spark.sparkContext.defaultParallelism
+    if int(DEFAULTS[name]) <= int(spark.conf.get(name) or 0) < wanted:
+        spark.conf.set(name, wanted)
 
 
 def cluster_defaults() -> dict[str, str]:
@@ -152,7 +159,7 @@ def _java_options(settings: Settings, cluster: dict[str, str]) -> dict[str, str]
     options = JVM | {"spark.driver.defaultJavaOptions": _LARGE_JVM}
     options |= SMALL if _is_small(settings) else {}
     options["spark.driver.defaultJavaOptions"] = " ".join(
-        [options.get("spark.driver.defaultJavaOptions", ""), *_class_archive()]
+        [options.get("spark.driver.defaultJavaOptions", ""), _CLASS_ROOM, *_class_archive()]
     )
     if "spark.driver.defaultJavaOptions" in cluster:
         del options["spark.driver.defaultJavaOptions"]

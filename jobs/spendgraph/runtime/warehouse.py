@@ -29,6 +29,8 @@ from spendgraph.runtime.lease import Lease
 from spendgraph.runtime.local import STAGED, LocalTable, Partitions, Staged, is_local
 from spendgraph.settings import Settings, escape_pattern
 
+_CHECKPOINTS = "_spendgraph/checkpoints"
+
 
 def among(column: str, days: Iterable[date]) -> str:
     listed = ", ".join(f"DATE '{day}'" for day in sorted(days))
@@ -63,7 +65,8 @@ class Warehouse:
             if self._lease.took_over:  # the last writer may only have stalled, and wake to commit
                 self.set_properties({"spendgraph.writer": uuid4().hex})
             self.roll_back()
-            self.files.delete(self.path(STAGED), recursive=True)
+            for leftovers in (STAGED, _CHECKPOINTS):
+                self.files.delete(self.path(leftovers), recursive=True)
             if self.files.exists(
                 self.path(f"{tables.REWARD_ENTRIES.name}/_delta_log/{0:020}.json")
             ):
@@ -147,7 +150,7 @@ class Warehouse:
     @contextmanager
     def checkpoints(self) -> Iterator[None]:
         """Lend Spark a folder that every executor reaches, in which to cut long lineages."""
-        folder = self.path(f"_spendgraph/checkpoints/{uuid4()}")
+        folder = self.path(f"{_CHECKPOINTS}/{uuid4()}")
         self.spark.sparkContext.setCheckpointDir(folder)
         try:
             yield

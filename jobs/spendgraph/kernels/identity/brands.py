@@ -1,7 +1,7 @@
 """Grouping names into brands."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 import pandas as pd
@@ -43,7 +43,7 @@ def heaviest(names: pd.DataFrame, groups: np.ndarray) -> np.ndarray:
 
 
 def group_names(
-    names: pd.DataFrame, abbreviations: np.ndarray, renames: np.ndarray, map_chunks: Callable
+    names: pd.DataFrame, abbreviations: np.ndarray, renames: np.ndarray
 ) -> pd.DataFrame:
     """For each name: its `spelling` and `group`, the group's `title`, and the name's `basis`.
 
@@ -52,7 +52,7 @@ def group_names(
     count, stems = len(names), names.stem.to_numpy()
     links = {
         "spelling": spelling_links(
-            stems, names.trade.to_numpy(), word_weights(stems, as_arrow(stems)), map_chunks
+            stems, names.trade.to_numpy(), word_weights(stems, as_arrow(stems))
         )
     }
     spelling = components(count, *links.values())

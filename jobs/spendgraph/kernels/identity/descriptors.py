@@ -168,10 +168,6 @@ def parse(text: str, processors: Set[str]) -> tuple[str | None, str, str | None,
     return processor, _stem(name), store, not LEGAL_FORMS.isdisjoint(name[1:])
 
 
-def parse_all(texts: list[str], processors: Set[str]) -> list[tuple]:
-    return [parse(text, processors) for text in texts]
-
-
 def _seller(text: str) -> list[str]:
     """The words of the text up to the first that looks like an order's code."""
     return list(takewhile(lambda word: len(word) <= 3 or not _DIGIT.search(word), words_of(text)))

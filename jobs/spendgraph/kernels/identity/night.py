@@ -1,6 +1,6 @@
 """An ordinary night: new descriptors join the brands that there are, and nothing else moves."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -50,7 +50,6 @@ def place_new(
     due: np.ndarray,
     everyone: pd.DataFrame,
     known: Mapping[str, str],
-    map_chunks: Callable,
 ) -> None:
     """Place each row that is due by the same stem, a like spelling or a chain's root, or alone.
 
@@ -71,7 +70,7 @@ def place_new(
     stems, keys, trades = (np.concatenate([old[c], unplaced[c]]) for c in ("stem", "key", "trade"))
     weights = word_weights(stems, as_arrow(everyone.stem).unique())
     is_new = np.arange(len(stems)) >= len(old)
-    spelling = components(len(stems), spelling_links(stems, trades, weights, map_chunks, is_new))
+    spelling = components(len(stems), spelling_links(stems, trades, weights, is_new))
     leaders = np.unique(spelling, return_index=True)[1][spelling]
     texts = new.name.where(new.name.notna(), new.merchant_id).groupby(codes).first()
     taken = {*everyone.brand_id.tolist(), *rows.brand_id.tolist()}

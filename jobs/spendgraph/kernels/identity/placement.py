@@ -1,7 +1,6 @@
 """Placing every merchant id in a brand and an outlet, so that ids hold from night to night."""
 
-from collections.abc import Callable, Iterable, Mapping
-from datetime import date
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 import pandas as pd
@@ -13,7 +12,7 @@ from spendgraph.kernels.identity.columns import COLUMNS, GIVEN
 from spendgraph.kernels.identity.descriptors import brand_id_of, key_of, stem_of
 from spendgraph.kernels.identity.night import adopt_ids, place_new, related
 from spendgraph.kernels.identity.outlets import new_terminals, place_outlets, store_numbers
-from spendgraph.kernels.identity.reading import CHUNK, PARSED, read
+from spendgraph.kernels.identity.reading import PARSED, read
 from spendgraph.kernels.identity.review import former_ids, review_all
 from spendgraph.kernels.identity.spelling import as_arrow
 
@@ -37,17 +36,15 @@ def identify(
     seen: pd.DataFrame,
     earlier: pd.DataFrame,
     *,
-    as_of: date,
     review: bool,
     listed: Iterable[str] = (),
     stated: Mapping[str, str] = {},
     aliases: Mapping[str, str] = {},
     match_names: bool = True,
-    map_chunks: Callable = map,
 ) -> pd.DataFrame:
     """One row for every merchant id in `seen` or `earlier`, with the columns of COLUMNS.
 
-    `seen` has a row for each id in the purchases read up to `as_of`, and `earlier` is the last
+    `seen` has a row for each id in the purchases that were read, and `earlier` is the last
     result. A review groups all ids afresh. Any other call places only those that are new or
     whose alias or stated brand has changed.
     """
@@ -60,8 +57,6 @@ def identify(
     changed = np.where(is_given, rows.given_id != rows.brand_id, rows.basis.isin(GIVEN))
     due = rows.brand_id.isna().to_numpy() | changed | review | (not match_names)
     rows["due"], rows["changed"] = due, changed
-    if due.sum() <= CHUNK:
-        map_chunks = map
 
     names = [*sorted(filter(None, listed)), *sorted(ids)]
     names = [name for name in names if not name.startswith("brand:")]
@@ -70,7 +65,7 @@ def identify(
     if not match_names:
         rows[[*PARSED, "outlet_id"]] = None
     elif due.any():
-        rows.loc[due, PARSED] = read(rows, due, known, map_chunks)
+        rows.loc[due, PARSED] = read(rows, due, known)
 
     touched = due
     if not review and due.any():
@@ -79,7 +74,7 @@ def identify(
         touched = due | related(rows, stems, brand_ids, known)
     if touched.any():
         part = _earliest_first(rows[touched])
-        placed = _place(part.reset_index(drop=True), rows, review, known, map_chunks)
+        placed = _place(part.reset_index(drop=True), rows, review, known)
         placed["brand"] = _titles(placed, names)
         for column in PLACED:
             values = rows[column].to_numpy(copy=True)
@@ -94,7 +89,6 @@ def _place(
     everyone: pd.DataFrame,
     review: bool,
     known: Mapping[str, str],
-    map_chunks: Callable,
 ) -> pd.DataFrame:
     """Fill in the PLACED columns of whole brands, whose rows come earliest first."""
     before, due = rows[["brand_id", "basis", "former_brand_ids"]].copy(), rows.due.to_numpy()
@@ -107,10 +101,10 @@ def _place(
         adopt_ids(
             rows, set(rows.given[rows.changed & is_given & ~rows.given_id.isin(before.brand_id)])
         )
-        place_new(rows, due, everyone, known, map_chunks)
+        place_new(rows, due, everyone, known)
     elif has_stem.any():
         heirs = np.flatnonzero(has_stem)[successions(rows[has_stem])]
-        review_all(rows, heirs, known, map_chunks)
+        review_all(rows, heirs, known)
 
     own_name = rows.name.where(rows.name.notna(), rows.merchant_id)
     _set(rows, due & ~has_stem, brand_id=rows.merchant_id, brand=own_name, basis="id", confidence=1)

@@ -1,7 +1,6 @@
 """Reading descriptors with all the others in view, which settles what one alone leaves open."""
 
-from collections.abc import Callable, Mapping
-from functools import partial
+from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
@@ -11,14 +10,11 @@ import pyarrow.compute as pc
 from spendgraph.kernels.identity import descriptors
 from spendgraph.kernels.identity.spelling import as_arrow, is_in, word_counts
 
-CHUNK = 50_000
 _NUMBERED = r"^\d+\W"
 PARSED = ["processor", "stem", "store", "legal"]
 
 
-def read(
-    rows: pd.DataFrame, due: np.ndarray, known: Mapping[str, str], map_chunks: Callable
-) -> pd.DataFrame:
+def read(rows: pd.DataFrame, due: np.ndarray, known: Mapping[str, str]) -> pd.DataFrame:
     """The PARSED columns of the rows that are due. They are null for an opaque id."""
     named = rows.name[due].notna()
     texts = rows.name[due].where(named, rows.merchant_id[due])
@@ -29,9 +25,8 @@ def read(
     processors.update(sellers.index[sellers >= descriptors.MIN_SELLERS])
 
     codes, distinct = pd.factorize(texts)
-    chunks = [distinct[at : at + CHUNK].tolist() for at in range(0, len(distinct), CHUNK)]
-    parts = map_chunks(partial(descriptors.parse_all, processors=processors), chunks)
-    parsed = pd.DataFrame([row for part in parts for row in part], columns=PARSED, dtype=object)
+    found = [descriptors.parse(text, processors) for text in distinct.tolist()]
+    parsed = pd.DataFrame(found, columns=PARSED, dtype=object)
     parsed = parsed.take(codes).set_index(texts.index)
 
     opaque = ~named & texts.map(descriptors.is_key)

@@ -1,6 +1,6 @@
 """A review: all names are grouped afresh, and the groups take over the earlier ids."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
@@ -27,9 +27,7 @@ def names_of(rows: pd.DataFrame) -> tuple[np.ndarray, pd.DataFrame]:
     return codes, names
 
 
-def review_all(
-    rows: pd.DataFrame, heirs: np.ndarray, known: Mapping[str, str], map_chunks: Callable
-) -> None:
+def review_all(rows: pd.DataFrame, heirs: np.ndarray, known: Mapping[str, str]) -> None:
     """Group all rows that have a stem. A group keeps the id that most of its rows had."""
     named = rows[rows.stem.notna()]
     codes, names = names_of(named)
@@ -41,7 +39,7 @@ def review_all(
         for basis in ("abbreviation", "succession")
     }
     renames = np.concatenate([codes[named.index.searchsorted(heirs)], shown["succession"]])
-    grouped = group_names(names, shown["abbreviation"], renames, map_chunks)
+    grouped = group_names(names, shown["abbreviation"], renames)
     grouped = follow_known(names, grouped, known) if known else grouped.assign(known=None)
     placed = grouped.take(codes).set_index(named.index)
 

@@ -1,6 +1,6 @@
 """Stems that are one name misspelt, abbreviated or cut short."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from math import log
 
 import numpy as np
@@ -10,7 +10,6 @@ from rapidfuzz import fuzz, process
 from rapidfuzz.distance import OSA
 
 NEIGHBOURS = 4
-PAIRS_PER_CHUNK = 50_000
 SAME = 0.9
 CLOSE = 0.75
 # Words in a few dozen names say little about which of them are rare.
@@ -81,28 +80,17 @@ def similarity(one: str, other: str, weights: Mapping[str, float]) -> float:
     return matched / total
 
 
-def score_pairs(chunk: tuple[list[str], list[str], dict[str, float]]) -> list[float]:
-    ones, others, weights = chunk
-    return [similarity(one, other, weights) for one, other in zip(ones, others, strict=True)]
-
-
 def spelling_links(
     stems: np.ndarray,
     trades: np.ndarray,
     weights: Mapping[str, float],
-    map_chunks: Callable,
     among: np.ndarray | None = None,
 ) -> np.ndarray:
     """Pairs of positions of stems that are one name; with `among`, only pairs that touch it."""
     pairs = _neighbours(stems, trades, weights, among)
     rough = process.cpdist(*stems[pairs.T], scorer=fuzz.token_set_ratio, score_cutoff=75)
     pairs = pairs[rough > 0]
-    chunks = []
-    for start in range(0, len(pairs), PAIRS_PER_CHUNK):
-        ones, others = stems[pairs[start : start + PAIRS_PER_CHUNK].T].tolist()
-        words = set(" ".join(ones + others).split())
-        chunks.append((ones, others, {word: weights[word] for word in words}))
-    scores = np.concatenate([[], *map_chunks(score_pairs, chunks)])
+    scores = np.array([similarity(one, other, weights) for one, other in stems[pairs].tolist()])
     # A loose match counts only if it is the shorter stem's best, so that a short name doesn't
     # join all the businesses that contain it.
     best = np.zeros(len(stems))
