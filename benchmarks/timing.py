@@ -6,6 +6,7 @@ import runpy
 import subprocess
 import sys
 import time
+from collections import Counter
 from contextlib import redirect_stdout, suppress
 from statistics import median
 from tempfile import TemporaryFile
@@ -37,27 +38,38 @@ def timed(*words, patience=float("inf"), python=sys.executable):
     if words[0] in SHARED:
         return _timed_here(*words)
     with TemporaryFile("w+") as said:
-        started, peak, own_peak = time.perf_counter(), 0, 0
+        started, peaks = time.perf_counter(), Counter()
         process = psutil.Popen([python, "-m", *map(str, words)], stdout=said)
         while process.poll() is None:
             with suppress(psutil.NoSuchProcess):
-                family = [process, *process.children(recursive=True)]
-                # For a moment after Java forks, its memory shows twice, under a thread's name.
-                real = [each for each in family if each.name().startswith(("java", "python"))]
-                peak = max(peak, sum(member.memory_info().rss for member in real))
-                own_peak = max(own_peak, process.memory_info().rss)
+                peaks |= _memory(process)
                 if time.perf_counter() - started > patience + START_SECONDS:
-                    for member in family:
+                    for member in (*process.children(recursive=True), process):
                         member.kill()
-                    return {"seconds": patience, "gigabytes": peak / 1e9, "stopped": True}
+                    return {"seconds": patience, "stopped": True, **peaks}
             time.sleep(0.2)
-        result = {"seconds": time.perf_counter() - started, "gigabytes": peak / 1e9}
-        result["own_gigabytes"] = own_peak / 1e9
+        result = {"seconds": time.perf_counter() - started, **peaks}
         said.seek(0)
         lines = said.read().splitlines()
     if process.returncode:
         raise subprocess.CalledProcessError(process.returncode, words, lines)
     return result | _reported(lines)
+
+
+def _memory(process):
+    """Of the whole family; of Python's driver; of that with its Java; of the largest worker."""
+
+    def held(members, *names):
+        return [each.memory_info().rss / 1e9 for each in members if each.name().startswith(names)]
+
+    # For a moment after Java forks, its memory shows twice, under a thread's name.
+    own, family = process.memory_info().rss / 1e9, process.children(recursive=True)
+    return Counter(
+        gigabytes=own + sum(held(family, "java", "python")),
+        own_gigabytes=own,
+        driver_gigabytes=own + sum(held(process.children(), "java")),
+        worker_gigabytes=max(held(family, "python"), default=0),
+    )
 
 
 def _timed_here(module, *words):
