@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from deltalake import DeltaTable
@@ -12,7 +13,7 @@ from scipy.sparse import save_npz
 
 from benchmarks import centrality
 from benchmarks.merchant_graphs import simulated_graph
-from benchmarks.timing import ENOUGH_SECONDS, SHARED, in_turn, spendgraph, timed
+from benchmarks.timing import ENOUGH_SECONDS, in_turn, spendgraph, timed, timed_here
 from spendgraph.core.cadence import DAY, days_between, month_end
 from spendgraph.simulate.bank import LAST_DAY, SIZES, Size, write_bank
 
@@ -46,32 +47,33 @@ def simulate(folder, size, settings=""):
     config.write_text("\n\n".join(part for part in sections if "sources.credit" not in part))
 
 
-def prepare(folder, size, settings):
+def prepare(folder, size, settings, timer):
     """Keep in `eve` a warehouse with what earlier months left, and all but the last day's file."""
     simulate(folder, size, settings)
     last_file = folder / "landing" / "transactions" / f"{LAST_DAY}.parquet"
     waiting = last_file.rename(folder / last_file.name)
     past = [("merchant_labels", ago) for ago in range(3, size.months - 11, 3)]
     for job, ago in [*past, ("merchant_features", 6)]:
-        spendgraph(folder, "run", job, "--date", month_end(LAST_DAY, ago))
+        spendgraph(folder, "run", job, "--date", month_end(LAST_DAY, ago), timer=timer)
     waiting.rename(last_file)
     (folder / "warehouse").rename(folder / "eve")
 
 
-def month_end_night(folder):
+def month_end_night(folder, timer):
     shutil.rmtree(folder / "warehouse", ignore_errors=True)
     shutil.copytree(folder / "eve", folder / "warehouse", copy_function=os.link)
-    return spendgraph(folder, "run", "--date", LAST_DAY)
+    return spendgraph(folder, "run", "--date", LAST_DAY, timer=timer)
 
 
-def backfill(size, nights):
+def backfill(size, nights, timer):
+    command = partial(spendgraph, timer=timer)
     days = days_between(LAST_DAY - nights * DAY, LAST_DAY - DAY)
     together = BUILD / "bench" / "backfill"
     simulate(together, size)
-    spendgraph(together, "run", "--date", days[0] - DAY)
+    command(together, "run", "--date", days[0] - DAY)
     apart = Path(shutil.copytree(together, together / "apart"))
-    ours = spendgraph(together, "backfill", "--from", days[0], "--to", days[-1])
-    runs = [spendgraph(apart, "backfill", "--from", day, "--to", day) for day in days]
+    ours = command(together, "backfill", "--from", days[0], "--to", days[-1])
+    runs = [command(apart, "backfill", "--from", day, "--to", day) for day in days]
     scores = [
         DeltaTable(folder / "warehouse" / "customer_salience")
         .to_pyarrow_dataset()
@@ -86,9 +88,10 @@ def contest(step, data, options):
     """A later rival is stopped once it is clearly slower than the first rival."""
     command = ["benchmarks.centrality"] if step == "centrality" else ["benchmarks.contenders", step]
     runs, patience = 1 if options.quick else 3, options.patience
-    results = {"ours": timed(*command, "ours", data, runs)}
+    timer = timed if step == "centrality" else options.timer
+    results = {"ours": timer(*command, "ours", data, runs)}
     for name in RIVALS[step]:
-        results[name] = timed(
+        results[name] = timer(
             *command, name, data, runs, patience=max(patience, 2 * ENOUGH_SECONDS)
         )
         patience = min(patience, results[name]["seconds"])
@@ -113,16 +116,16 @@ def fastest_rival(results):
 def at_the_bank(steps, size, options):
     folder = BUILD / "bench" / f"{'quick' if options.quick else 'bank'}-{size.customers}"
     if not (folder / "eve").exists():
-        prepare(folder, size, QUICK_SETTINGS if options.quick else "")
+        prepare(folder, size, QUICK_SETTINGS if options.quick else "", options.timer)
     if "night" in steps or not (folder / "warehouse" / "published").exists():
-        ours = month_end_night(folder)
+        ours = month_end_night(folder, options.timer)
     chain = []
     for step in (*CHAINED, "recommender"):
         if step in steps or (step in CHAINED and "night" in steps):
             yield step, (results := contest(step, folder, options))
             chain += [fastest_rival(results)] * (step in CHAINED)
     if "night" in steps:
-        chain.append(timed("benchmarks.contenders", "night", "writes", folder, 1))
+        chain.append(options.timer("benchmarks.contenders", "night", "writes", folder, 1))
         chain.append(timed("benchmarks.usual_paths", folder, patience=options.patience))
         yield "night", {"ours": ours, "chained": in_turn(chain) | {"parts": chain}}
 
@@ -137,7 +140,7 @@ def measure(steps, bank, options):
         yield "centrality", contest("centrality", file, options)
     if "backfill" in steps:
         size = Size(300, 80, 20_000, 4, 5) if quick else replace(SIZES["paper"], months=13)
-        yield "backfill", backfill(size, 2 if quick else 14)
+        yield "backfill", backfill(size, 2 if quick else 14, options.timer)
 
 
 def main():
@@ -158,8 +161,7 @@ def main():
     counts = (int(n * scale) for n in (full.customers, full.merchants, full.rows_per_year))
     bank = Size(*counts, 7 if options.quick else full.months, max(int(full.campaigns * scale), 10))
     steps = set(options.steps or TARGETS.keys() - ({"recommender"} if options.quick else set()))
-    if options.quick:  # Java's starts would take half of its time
-        SHARED.update(("spendgraph", "benchmarks.contenders"))
+    options.timer = timed_here if options.quick else timed  # Java's starts would double its time
 
     (BUILD / "bench").mkdir(parents=True, exist_ok=True)
     print(bank)

@@ -26,7 +26,7 @@ from spendgraph.customers.model import LikelihoodModel
 from spendgraph.customers.profiles import Profiler
 from spendgraph.ingest.sources import OPPORTUNITIES, TIERS
 from spendgraph.kernels.geo import unit_vectors
-from spendgraph.kernels.pacing import History, Priors
+from spendgraph.kernels.pacing import FunnelHistory, Priors
 from spendgraph.kernels.salience import FACTORS
 from spendgraph.kernels.tiers import tier_floors
 from spendgraph.settings import FeeSettings, OfferSettings
@@ -276,7 +276,7 @@ def run(month: Month, settings: OfferSettings, model: UpliftModel | None, every:
         campaign, as_of = month.campaigns.iloc[number], month.eve + day * DAY
         won = redeemed_on[number] < NEVER
         redemptions = (values[number, won] for values in (accepted_on, redeemed_on, rewards))
-        history = History(*funnel[:, :day, number], *redemptions)
+        history = FunnelHistory(*funnel[:, :day, number], *redemptions)
         terms = progress.terms(campaign, as_of, settings.holdout, FeeSettings())
         return progress.standing(campaign, terms, history, Priors(late_days=0), as_of)
 

@@ -15,8 +15,9 @@ from benchmarks import usual
 from benchmarks.timing import repeatedly
 from spendgraph import pipeline, tables
 from spendgraph.campaigns.audiences import Targeting
+from spendgraph.campaigns.customers import advertisers_amounts, customer_blocks, with_advertisers
 from spendgraph.campaigns.matching import Matcher
-from spendgraph.campaigns.salience import customer_blocks, reported, scored, with_merchants
+from spendgraph.campaigns.salience import reported, scored
 from spendgraph.core.blocks import Blocks
 from spendgraph.core.cadence import DAY, month_end
 from spendgraph.core.frames import local_frame, to_pandas
@@ -46,8 +47,13 @@ class Bank:
         return self.runner.inputs(self.runner.plan.named([job])[0].reads, [as_of], tag=False)
 
     def call(self, job, as_of=LAST_DAY, **other_inputs):
-        function = self.runner.plan.named([job])[0].function
-        return function(**self.inputs(job, as_of) | other_inputs, as_of=as_of)
+        (declared,) = self.runner.plan.named([job])
+        arguments = declared.arguments(self.inputs(job, as_of)) | other_inputs
+        return declared.function(**arguments, as_of=as_of)
+
+    def trained(self, job, as_of=LAST_DAY):
+        model = self.call(job, as_of)[0]
+        return Served("new", as_of, model.method, model.model, model.reference)
 
     def tonight(self, table):
         return self.warehouse.read(table).where(F.col("as_of") == LAST_DAY)
@@ -87,16 +93,14 @@ class Bank:
             return usual.likelihood(
                 self.sales(as_of), as_of, as_of - 30 * DAY, self.settings.likelihood
             )
-        trained = self.call("likelihood_model", as_of)[0]
-        served = Served("new", as_of, trained.method, trained.model, trained.reference)
-        return self.call("profiles", as_of, served=served)[0]
+        return self.call("profiles", as_of, served=self.trained("likelihood_model", as_of))[0]
 
     def salience(self, name):
         """Both start from the campaigns' own salience, and neither applies quotas.
 
         The rival knows no nearest outlet, so campaigns for a brand are left out.
         """
-        inputs, offers = self.inputs("salience"), self.settings.offers
+        inputs, offers = self.inputs("profiles") | self.inputs("salience"), self.settings.offers
         model = self.runner.store.load(pipeline.LIKELIHOOD, f"likelihood-{LAST_DAY}").model
         sources = [inputs[name] for name in ("purchases", "customers", "merchants", "identities")]
         sales = marketable(*sources, self.settings.marketing)
@@ -106,11 +110,21 @@ class Bank:
         )
         people = [inputs[table] for table in ("profiles", "segments", "likelihoods")]
         if name == "ours":
-            rows, visits = with_merchants(
-                live, inputs["catalogue"], *sources, self.settings.marketing
+            given = self.runner.plan.named(["salience"])[0].arguments(inputs)
+            rows, ids = with_advertisers(live, inputs["catalogue"], inputs["identities"])
+            blocks = customer_blocks(
+                rows,
+                ids,
+                given["year"],
+                given["scores"],
+                inputs["events"],
+                LAST_DAY,
+                self.settings.marketing,
             )
-            matcher = Matcher(Targeting(rows.assign(quota=None), offers, 0), model, LAST_DAY)
-            return scored(matcher, customer_blocks(rows, *people, visits, inputs["events"]))
+            rows = rows.merge(advertisers_amounts(blocks), on="merchant_id", how="left")
+            return scored(
+                Matcher(Targeting(rows.assign(quota=None), offers, 0), model, LAST_DAY), blocks
+            )
         rows = live.drop("extras", "brand").join(inputs["catalogue"], "merchant_id")
         rows = to_pandas(rows, dates_as_objects=True)
         arrays = Targeting(rows.assign(places=None), offers, 0).arrays(model, LAST_DAY)
@@ -147,18 +161,20 @@ def likelihood(bank, name):
             (F.col("date") > EARLIER) & (F.col("date") <= EARLIER + 30 * DAY)
         )
         bought = later.select("customer_id", "category", F.lit(1).alias("bought")).distinct()
-        judged = scores.join(bought, ["customer_id", "category"], "left")
+        evaluated = scores.join(bought, ["customer_id", "category"], "left")
         error = F.zeroifnull("bought") - F.col("likelihood")
-        return judged.agg(F.sqrt(F.mean(error**2))).first()[0]
+        return evaluated.agg(F.sqrt(F.mean(error**2))).first()[0]
 
     return rmse
 
 
 def recommender(bank, name):
     sales = bank.sales().where(F.col("date") > LAST_DAY - 365 * DAY)
-    with bank.warehouse.checkpoints():
-        rows = bank.call("recommendations")[0] if name == "ours" else usual.recommendations(sales)
-        rows.write.format("noop").mode("overwrite").save()
+    if name == "ours":
+        rows = bank.call("recommendations", served=bank.trained("recommender_model"))[0]
+    else:
+        rows = usual.recommendations(sales)
+    rows.write.format("noop").mode("overwrite").save()
     return list
 
 
@@ -187,8 +203,9 @@ def main(step, name, folder, runs):
         bank.warehouse.release_memory()
         return globals()[step](bank, name)
 
-    seconds, summary = repeatedly(run, runs)
-    print(json.dumps({"seconds": seconds, "output": summary()}))
+    with bank.warehouse.checkpoints():
+        seconds, summary = repeatedly(run, runs)
+        print(json.dumps({"seconds": seconds, "output": summary()}))
 
 
 if __name__ == "__main__":

@@ -15,9 +15,9 @@ from sklearn.metrics import brier_score_loss, roc_auc_score
 from sklearn.model_selection import StratifiedKFold
 
 from spendgraph.credit.ensemble import FuzzyIntegralEnsemble
-from spendgraph.credit.evaluation import compare
 from spendgraph.credit.scorecard import fit_scorecard
 from spendgraph.credit.settings import CreditSettings
+from spendgraph.studies.credit.evaluation import compare
 
 SPLITS = 10
 # The library's defaults, and a slower, smaller learner. The better mean is the one to match.

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from spendgraph.merchants.evaluation import evaluate_performance
+from spendgraph.studies.merchants.evaluation import evaluate_performance
 
 NAMES = {
     "district_id": "district",

@@ -38,7 +38,7 @@ def drift(runner):
     served = runner.store.load(pipeline.LIKELIHOOD, f"likelihood-{MONTH_END}")
 
     def profiles(model):
-        inputs = runner.inputs(job.reads, [NIGHT], tag=False)
+        inputs = job.arguments(runner.inputs(job.reads, [NIGHT], tag=False))
         job.function(**inputs, served=model, as_of=NIGHT)[0].count()
         runner.warehouse.release_memory()
 
@@ -89,7 +89,7 @@ def main(name="bank"):
     night.run(warehouse, jobs, NIGHT - DAY, [])
     (folder / "waiting").rename(folder / "landing" / "transactions" / f"{NIGHT}.parquet")
     whole = seconds(lambda: night.run(warehouse, jobs, NIGHT, []))
-    with night.writing(warehouse, every) as runner:
+    with night.writing(warehouse, every) as runner, warehouse.checkpoints():
         watched, plain = drift(runner)
         print(f"The night takes {whole:.0f} s. Drift adds {watched - plain:.1f} to {plain:.1f}.")
         print({step: round(took, 1) for step, took in month_of_the_watchlist(runner).items()})

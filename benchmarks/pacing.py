@@ -11,11 +11,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from spendgraph.kernels.pacing import History, Priors, Terms, pace
+from spendgraph.kernels.pacing import FunnelHistory, Priors, Terms, pace
 
 PRIORS = Priors()
 NEVER = 10_000
-Policy = Callable[[Terms, History], int | None]
+Policy = Callable[[Terms, FunnelHistory], int | None]
 
 
 @dataclass(frozen=True)
@@ -102,7 +102,7 @@ def run(world: World, policy: Policy) -> tuple[float, float]:
         if not skipped[day]:  # otherwise the app goes on showing the last published offers
             reported = max(day - world.event_lag_days, 0)
             known = np.flatnonzero((purchased_on + late_days < day) & (accepted_on < reported))
-            history = History(
+            history = FunnelHistory(
                 offers[:day],
                 impressions[:reported],
                 acceptances[:reported],
@@ -140,16 +140,16 @@ def cap_used(terms: Terms, impressions: int, rewards: np.ndarray) -> float:
     return max(used / cap for used, cap in uses if cap is not None)
 
 
-def paced(terms: Terms, history: History) -> int | None:
+def paced(terms: Terms, history: FunnelHistory) -> int | None:
     return pace(terms, history).quota
 
 
-def stop_when_spent(terms: Terms, history: History) -> int | None:
+def stop_when_spent(terms: Terms, history: FunnelHistory) -> int | None:
     used = cap_used(terms, np.sum(history.impressions), np.asarray(history.rewards))
     return 0 if used >= 1 else None
 
 
-def paper(terms: Terms, history: History) -> None:
+def paper(terms: Terms, history: FunnelHistory) -> None:
     """Salience alone: the paper defines the caps and never applies them."""
 
 

@@ -21,12 +21,12 @@ import pandas as pd
 from scipy.sparse import csr_matrix
 
 from benchmarks.accuracy import project, read, run
-from spendgraph.recommend.evaluation import rank_by_factors
-from spendgraph.recommend.history import History
+from spendgraph.recommend.history import PurchaseHistory
 from spendgraph.recommend.neural import Sample, Trainer
 from spendgraph.recommend.selection import choose, training_history
 from spendgraph.recommend.settings import RecommendSettings
 from spendgraph.recommend.split import TimeSplit
+from spendgraph.studies.recommend.evaluation import rank_by_factors
 
 SETTINGS = RecommendSettings(trading_days=365)
 YEAR = pd.Timedelta(days=365)
@@ -52,7 +52,7 @@ class Data:
         inside = (dates > pd.Timestamp(cut) - YEAR) & (dates <= end)
         return self.purchases[inside], self.merchants, self.customers
 
-    def history(self, cut: str, end: str) -> History:
+    def history(self, cut: str, end: str) -> PurchaseHistory:
         return training_history(*self.between(cut, end), pd.Timestamp(end).date())
 
     def split(self, cut: str, end: str) -> TimeSplit:
@@ -135,10 +135,10 @@ def neumf(split: TimeSplit, seed: int, **settings: object) -> float:
     active, merchants = np.flatnonzero(visits.merchants_known), np.flatnonzero(split.allowed)
     sample = Sample(visits.where(split.allowed[visits.merchant]).of_customers(active), merchants)
     trainer = Trainer(sample, RecommendSettings(**settings), seed)
-    judged = np.searchsorted(active, split.customers)
-    everything = np.tile(np.arange(len(merchants)), (len(judged), 1))
-    scores = trainer.neumf().scores(trainer.fields, judged, everything)
-    scores[sample.visited[judged].nonzero()] = -np.inf
+    evaluated = np.searchsorted(active, split.customers)
+    everything = np.tile(np.arange(len(merchants)), (len(evaluated), 1))
+    scores = trainer.neumf().scores(trainer.fields, evaluated, everything)
+    scores[sample.visited[evaluated].nonzero()] = -np.inf
     return ndcg(split, merchants[np.argsort(-scores, axis=1)[:, :10]])
 
 

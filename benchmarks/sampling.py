@@ -12,7 +12,7 @@ from scipy.sparse import triu
 from scipy.stats import spearmanr
 
 from benchmarks.merchant_graphs import simulated_graph
-from spendgraph.core.frames import together
+from spendgraph.core.frames import in_threads
 from spendgraph.kernels.centrality import path_graph, path_measures, path_sums, pick_sources
 
 SHARES = (0.024, 0.1, 0.2)  # the first is what 1,000 sources are at `bank` size
@@ -20,7 +20,7 @@ SHARES = (0.024, 0.1, 0.2)  # the first is what 1,000 sources are at `bank` size
 
 def ours(lengths, count):
     sources = pick_sources(lengths.shape[0], count, seed=0)
-    partials = together(*(partial(path_sums, lengths, b) for b in np.array_split(sources, 16)))
+    partials = in_threads(*(partial(path_sums, lengths, b) for b in np.array_split(sources, 16)))
     return path_measures(lengths, sources, partials)[:2]
 
 

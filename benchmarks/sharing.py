@@ -7,7 +7,7 @@ from benchmarks.istanbul import read_istanbul
 from benchmarks.merchant_graphs import toronto_graph
 from benchmarks.node2vec import PAPER
 from spendgraph.kernels.node2vec import node2vec
-from spendgraph.merchants.sharing import share_embeddings
+from spendgraph.studies.merchants.sharing import share_embeddings
 
 DEFAULTS = {"key": b"public data needs no secret", "min_customers": 5, "max_r2": 0.1, "seed": 0}
 

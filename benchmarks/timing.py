@@ -16,7 +16,6 @@ import psutil
 
 ENOUGH_SECONDS = 60
 START_SECONDS = 15
-SHARED = set()  # modules that `timed` runs in this process, where they share one Spark session
 
 
 def repeatedly(function, runs):
@@ -35,8 +34,6 @@ def timed(*words, patience=float("inf"), python=sys.executable):
     A last line of JSON adds to that. A process is stopped once it has worked for `patience`
     seconds, beyond the time that it may take to start.
     """
-    if words[0] in SHARED:
-        return _timed_here(*words)
     with TemporaryFile("w+") as said:
         started, peaks = time.perf_counter(), Counter()
         process = psutil.Popen([python, "-m", *map(str, words)], stdout=said)
@@ -72,8 +69,11 @@ def _memory(process):
     )
 
 
-def _timed_here(module, *words):
-    """The memory is what this process and its children hold at the end."""
+def timed_here(module, *words, patience=None):
+    """The same in this process, where all share one Spark session, and none is stopped.
+
+    The memory is what this process and its children hold at the end.
+    """
     started, arguments = time.perf_counter(), [module, *map(str, words)]
     with redirect_stdout(io.StringIO()) as said, patch.object(sys, "argv", arguments):
         try:
@@ -90,8 +90,8 @@ def _reported(lines):
     return json.loads(lines[-1]) if lines[-1].startswith("{") else {"log": lines}
 
 
-def spendgraph(folder, *words):
-    return timed("spendgraph", *words, "--config", folder / "spendgraph.toml")
+def spendgraph(folder, *words, timer=timed):
+    return timer("spendgraph", *words, "--config", folder / "spendgraph.toml")
 
 
 def in_turn(results):

@@ -55,6 +55,39 @@ def tables_page() -> Iterator[str]:
         )
 
 
+def flow_page() -> Iterator[str]:
+    """Jobs that only monitor, and the pipeline's own copies, would clutter the picture."""
+    jobs = [job for job in JOBS if not (job.copies or job.name.endswith("_accuracy"))]
+    origins = {table: name for name, table in tables.SOURCES.items()}
+    origins[tables.CAMPAIGN_VERSIONS] = "campaigns"
+    origins |= {t: job.name for job in jobs for t in job.writes if not (t.copy or t.shared)}
+    origins |= {job.trains: job.name for job in jobs if job.trains}
+    inputs = {
+        job.name: {
+            origins[t]
+            for t in (*(r.table for r in job.reads.values()), *job.uses.values())
+            if t in origins
+        }
+        for job in jobs
+    }
+    upstream: dict[str, set[str]] = {}
+    yield f"{NOTICE}\n# From sources to tables\n"
+    yield "A rounded box is a [source](your-data.md#sources). A square box is a job, with its"
+    yield "cadence and the [tables](tables.md) that it writes. To keep the picture legible, an"
+    yield "arrow is left out where a longer path makes the same connection, or where a job reads"
+    yield "what a later job wrote on earlier nights.\n"
+    yield "```mermaid\nflowchart LR"
+    yield from (f"  {name}([{name}])" for name in tables.SOURCES)
+    for job in jobs:
+        written = [table.name for table in job.writes if not (table.copy or table.shared)]
+        yield f'  {job.name}["{"<br>".join([f"<b>{job.name}</b>, {job.cadence}", *written])}"]'
+        earlier = inputs[job.name] & {*tables.SOURCES, *upstream}
+        implied = set().union(*(upstream.get(name, ()) for name in earlier))
+        yield from (f"  {name} --> {job.name}" for name in sorted(earlier - implied))
+        upstream[job.name] = earlier | implied
+    yield "```"
+
+
 def section(title: str, kind: type[Section]) -> Iterator[str]:
     yield f"\n## {f'[{title}]' if title else 'Top level'}\n\n| Setting | Default | |\n|---|---|---|"
     inner = {}
@@ -87,6 +120,7 @@ def generated() -> dict[Path, str]:
     pages = {
         "dags/manifest.json": manifest,
         "docs/tables.md": tables_page,
+        "docs/flow.md": flow_page,
         "docs/settings.md": settings_page,
     }
     return {ROOT / name: "\n".join(lines()) + "\n" for name, lines in pages.items()}

@@ -25,7 +25,7 @@ DOMAINS = {
     "recommend",
     "simulate",
 }
-ABOVE_DOMAINS = {"cli", "commands", "report", "pipeline", "runtime"}
+ABOVE_DOMAINS = {"cli", "commands", "report", "pipeline", "runtime", "studies"}
 
 
 def imports(file):
@@ -36,10 +36,10 @@ def imports(file):
 
 
 @pytest.mark.parametrize(
-    "file", sorted(PACKAGE.glob("*/**/*.py")), ids=lambda file: str(file.relative_to(PACKAGE))
+    "file", sorted(PACKAGE.glob("**/*.py")), ids=lambda file: str(file.relative_to(PACKAGE))
 )
 def test_imports_run_one_way(file):
-    layer, found = file.relative_to(PACKAGE).parts[0], list(imports(file))
+    layer, found = file.relative_to(PACKAGE).parts[0].removesuffix(".py"), list(imports(file))
     ours = {parts[1] for parts in found if parts[0] == "spendgraph"}
     if layer == "kernels":
         assert ours <= {"kernels", "core"} and "pyspark" not in {parts[0] for parts in found}
@@ -49,7 +49,13 @@ def test_imports_run_one_way(file):
     elif layer == "ingest":  # it reads files and commits, through the runtime
         assert not ours & ABOVE_DOMAINS - {"runtime"}
     elif layer == "runtime":
-        assert not ours & {"cli", "commands", "pipeline", "ingest"}
+        assert ours <= {"runtime", "core", "kernels", "tables", "settings", "__version__"}
+    elif layer in ("tables", "settings", "pipeline", "__init__"):
+        assert not ours & ABOVE_DOMAINS
+    elif layer == "studies":
+        assert not ours & ABOVE_DOMAINS - {"studies"}
+    elif layer in ("cli", "__main__"):
+        assert ours <= {"cli", "core", "settings", "__version__"}
     elif layer in DOMAINS:
         assert not ours & ABOVE_DOMAINS
     else:

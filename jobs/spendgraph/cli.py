@@ -76,7 +76,7 @@ def parser() -> argparse.ArgumentParser:
     sub = command("withdraw", "build", "Remove the rows of a file that was wrong altogether.")
     sub.add_argument("file", metavar="FILE", help="its path, or its name in the deliveries table")
     sub.add_argument("--every-version", action="store_true", help="even if it has had many days")
-    command("status", "look", "Show what is published, what failed, and how old the models are.")
+    command("status", "inspect", "Show what is published, what failed, and how old the models are.")
 
     sub = command("models", "models", "List the stored models; or approve, pin or unpin one.")
     sub.add_argument("action", nargs="?", choices=("approve", "pin", "unpin"))
@@ -85,7 +85,7 @@ def parser() -> argparse.ArgumentParser:
     sub.add_argument("--all", dest="every", action="store_true", help="list the old ones too")
 
     sub = command(
-        "brands", "look", "Show a brand's descriptors and near misses, or the top brands."
+        "brands", "inspect", "Show a brand's descriptors and near misses, or the top brands."
     )
     sub.add_argument("text", nargs="?", metavar="TEXT", help="its name, as you would type it")
     dated(sub)
@@ -97,7 +97,7 @@ def parser() -> argparse.ArgumentParser:
     sub = command("preview", "analyse", "Size up a campaign before its launch.")
     sub.add_argument("--campaign", required=True, metavar="ID")
     sub = command(
-        "explain", "look", "Explain a customer's offers and rewards, or a merchant's scores."
+        "explain", "inspect", "Explain a customer's offers and rewards, or a merchant's scores."
     )
     whom = sub.add_mutually_exclusive_group(required=True)
     whom.add_argument("--customer", metavar="ID")
@@ -111,7 +111,7 @@ def parser() -> argparse.ArgumentParser:
     whom = sub.add_mutually_exclusive_group(required=True)
     whom.add_argument("--customer", action="append", metavar="ID", help="may be repeated")
     whom.add_argument("--customers-file", type=Path, metavar="FILE", help="ids, one on each line")
-    sub = command("report", "look", "Write one self-contained HTML page.")
+    sub = command("report", "inspect", "Write one self-contained HTML page.")
     about = "the page to send to this brand or outlet, by name or id (default: the bank's own)"
     sub.add_argument("--advertiser", metavar="NAME", help=about)
     dated(sub)

@@ -10,14 +10,14 @@ from spendgraph.campaigns import lift, offers, salience, uplift_training
 from spendgraph.campaigns.customers import Scores
 from spendgraph.campaigns.uplift import UpliftModel
 from spendgraph.core.cadence import DAY, LONG_AGO, Cadence, month_end
-from spendgraph.core.declare import Job, Model
+from spendgraph.core.declare import Amendment, Job, Model
 from spendgraph.core.shadow import shadow
 from spendgraph.credit import decisions
 from spendgraph.credit.scorecard import Scorecard
 from spendgraph.customers import likelihood, packed, profiles
 from spendgraph.customers.model import LikelihoodModel
-from spendgraph.kernels.habits import HISTORY_DAYS, MONTH_DAYS
 from spendgraph.kernels.pacing import Priors
+from spendgraph.kernels.rfm import HISTORY_DAYS, MONTH_DAYS
 from spendgraph.merchants import features, identity, labels, performance, quarters, watchlist
 from spendgraph.merchants.activity import PERIOD_MONTHS
 from spendgraph.recommend import weekly
@@ -39,7 +39,7 @@ def jobs(s: Settings) -> list[Job]:
     """The night's own work; then shadow scores, and the accuracy of what was served."""
     scoring = _scoring(s)
     trained = [job.trains for job in scoring if job.trains and job.trains.name in s.models.approval]
-    return [*scoring, *(shadow(model, scoring) for model in trained), *_judging(s)]
+    return [*scoring, *(shadow(model, scoring) for model in trained), *_monitoring(s)]
 
 
 def _scoring(s: Settings) -> list[Job]:
@@ -263,6 +263,11 @@ def _scoring(s: Settings) -> list[Job]:
             reads=last_year | located,
             uses={"served": RECOMMENDER},
             writes=(t.RECOMMENDATIONS, t.MODEL_DRIFT),
+            amendment=Amendment(
+                partial(weekly.follow_consent, marketing=s.marketing),
+                source=t.CUSTOMERS,
+                aside=t.WITHHELD_RECOMMENDATIONS,
+            ),
             cadence=WEEKLY,
             needs=("consent",),
             optional=True,
@@ -366,26 +371,26 @@ def _scoring(s: Settings) -> list[Job]:
     ]
 
 
-def _judging(s: Settings) -> list[Job]:
+def _monitoring(s: Settings) -> list[Job]:
     """At each month end, how the scores that were served turned out."""
-    judge = partial(Job, writes=(t.MODEL_METRICS,), cadence=MONTHLY, optional=True)
+    monitor = partial(Job, writes=(t.MODEL_METRICS,), cadence=MONTHLY, optional=True)
     identities = {"identities": t.MERCHANT_IDENTITIES.now()}
     known = {"customers": t.CUSTOMERS.now(), "merchants": t.MERCHANTS.now(), **identities}
     a_period_ago = partial(month_end, months_ago=PERIOD_MONTHS)
     held_out = s.recommend.holdout_days
     return [
-        judge(
+        monitor(
             "performance_accuracy",
-            partial(performance.judge),
+            partial(performance.served_metrics),
             {
                 "scores": t.MERCHANT_PERFORMANCE.as_served(a_period_ago),
                 "labels": t.MERCHANT_LABELS.now(),
             },
             about=PERFORMANCE,
         ),
-        judge(
+        monitor(
             "watchlist_accuracy",
-            partial(watchlist.judge),
+            partial(watchlist.served_metrics),
             {
                 "scores": t.MERCHANT_WATCHLIST.as_served(a_period_ago),
                 "quarters": t.MERCHANT_QUARTERS.months_ago(watchlist.quarter_ages(PERIOD_MONTHS)),
@@ -393,9 +398,9 @@ def _judging(s: Settings) -> list[Job]:
             },
             about=WATCHLIST,
         ),
-        judge(
+        monitor(
             "credit_accuracy",
-            partial(decisions.judge),
+            partial(decisions.served_metrics),
             {
                 "scores": t.MERCHANT_CREDIT.as_served(
                     lambda _: LONG_AGO, partial(month_end, months_ago=1)
@@ -406,9 +411,11 @@ def _judging(s: Settings) -> list[Job]:
             needs=("credit_outcomes",),
             about=CREDIT,
         ),
-        judge(
+        monitor(
             "likelihood_accuracy",
-            partial(likelihood.judge, marketing=s.marketing, settings=s.likelihood, seed=s.seed),
+            partial(
+                likelihood.served_metrics, marketing=s.marketing, settings=s.likelihood, seed=s.seed
+            ),
             {
                 "scores": t.PURCHASE_LIKELIHOOD.as_served(lambda day: day - MONTH_DAYS * DAY),
                 "catalogue": t.MERCHANT_CATALOGUE.now(),
@@ -418,9 +425,9 @@ def _judging(s: Settings) -> list[Job]:
             needs=("consent",),
             about=LIKELIHOOD,
         ),
-        judge(
+        monitor(
             "recommender_accuracy",
-            partial(weekly.judge, marketing=s.marketing, seed=s.seed),
+            partial(weekly.served_metrics, marketing=s.marketing, seed=s.seed),
             {
                 "scores": t.RECOMMENDATIONS.as_served(
                     lambda day: WEEKLY.as_of(day - held_out * DAY)
@@ -431,9 +438,9 @@ def _judging(s: Settings) -> list[Job]:
             needs=("consent",),
             about=RECOMMENDER,
         ),
-        judge(
+        monitor(
             "uplift_accuracy",
-            partial(uplift_training.judge, marketing=s.marketing, seed=s.seed),
+            partial(uplift_training.served_metrics, marketing=s.marketing, seed=s.seed),
             {
                 "draws": t.CAMPAIGN_DRAWS.earlier(),
                 "versions": t.CAMPAIGN_VERSIONS.now(),

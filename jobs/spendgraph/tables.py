@@ -245,6 +245,7 @@ CAMPAIGN_VERSIONS = Table(
     },
     key=("campaign_id", "version"),
     record=True,
+    visible_from="first_night",
 )
 
 # Merchants.

@@ -23,7 +23,7 @@ from hypothesis import strategies as st
 from feeds import read_files
 from public_data import public_data
 from spendgraph.core.errors import UserError
-from spendgraph.ingest import spellings
+from spendgraph.ingest import parse_cell
 from spendgraph.ingest.validate import shortfall
 from spendgraph.settings import FeedSettings, Settings, Source, load
 
@@ -287,12 +287,12 @@ def test_a_misspelt_cap_is_not_ignored():
 @given(st.integers(-(10**11), 10**11), st.dates(date(2000, 1, 1), date(2060, 1, 1)))
 def test_the_true_reading_is_always_among_the_two(cents, day):
     point = f"{cents / 100:,.2f}"
-    assert spellings.read_number("money", point)[0] == cents / 100
-    assert spellings.read_number("money", point.translate({44: ".", 46: ","}))[1] == cents / 100
+    assert parse_cell.read_number("money", point)[0] == cents / 100
+    assert parse_cell.read_number("money", point.translate({44: ".", 46: ","}))[1] == cents / 100
     seconds = pd.Timestamp(day).timestamp()
-    assert spellings.read_day(f"{day:%m/%d/%y}")[0] == seconds
-    assert spellings.read_day(f"{day:%d-%m-%Y}")[1] == seconds
-    assert spellings.read_day(f"{day:%a, %d %B %Y}") == (seconds, seconds)
+    assert parse_cell.read_day(f"{day:%m/%d/%y}")[0] == seconds
+    assert parse_cell.read_day(f"{day:%d-%m-%Y}")[1] == seconds
+    assert parse_cell.read_day(f"{day:%a, %d %B %Y}") == (seconds, seconds)
 
 
 @pytest.mark.parametrize(

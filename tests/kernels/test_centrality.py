@@ -14,7 +14,7 @@ from spendgraph.kernels.centrality import (
     path_sums,
     pick_sources,
 )
-from spendgraph.kernels.shortest_paths import Graph, local_dependency, survey_hubs
+from spendgraph.kernels.shortest_paths import Graph, local_dependency, paths_from_hubs
 
 EXACT_LENGTH = {"inverse": lambda w: Fraction(1, w), "weight": int, "hops": lambda w: 1}
 
@@ -140,5 +140,5 @@ def test_local_dependency_counts_the_paths_that_cross_no_hub(seed):
 
     lengths = path_graph(triu(weights, format="csr"), "inverse")
     arrays = Graph(lengths.indptr.astype(int), lengths.indices.astype(np.int32), lengths.data)
-    actual = local_dependency(arrays, survey_hubs(arrays, np.array([0, 1])), np.arange(n))
+    actual = local_dependency(arrays, paths_from_hubs(arrays, np.array([0, 1])), np.arange(n))
     np.testing.assert_allclose(actual, expected)

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from spendgraph.campaigns.login import draw_offers
-from spendgraph.kernels import gram, habits, salience
+from spendgraph.kernels import gram, rfm, salience
 from spendgraph.kernels.draw import draw
 from spendgraph.kernels.geo import distance_km, unit_vectors
 from spendgraph.kernels.groups import median_by
@@ -62,8 +62,8 @@ def test_medians(seed):
 
 def test_habits_of_a_worked_customer():
     rows = [(0, 1, 0, 1000), (0, 1, 0, 500), (0, 1, 29, 500), (0, 1, 65, 1000), (1, 2, 100, 100)]
-    history = habits.Purchases(*np.array(rows).T)
-    found = habits.habits(
+    history = rfm.Purchases(*np.array(rows).T)
+    found = rfm.rfm_features(
         history, np.full(3, 0.3), np.array([True, False, False]), observed_days=120
     )
     assert list(zip(found.customer, found.category, strict=True)) == [
@@ -79,9 +79,11 @@ def test_habits_of_a_worked_customer():
         30 * weights[[0, 29, 65]].sum() / weights.sum(), rel=1e-5
     )
 
-    earlier = habits.habits(history.as_of(30), np.full(3, 0.3), np.zeros(3, bool), observed_days=90)
+    earlier = rfm.rfm_features(
+        history.as_of(30), np.full(3, 0.3), np.zeros(3, bool), observed_days=90
+    )
     assert list(earlier.features["idle_days"]) == [35, 70]
-    assert list(habits.days_to_next(history, 30, earlier, 3)) == [1, np.inf]
+    assert list(rfm.days_to_next(history, 30, earlier, 3)) == [1, np.inf]
 
 
 def test_hashes_are_uniform_independent_and_fixed_for_good():

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from benchmarks.pacing import paced, paper, random_world, run
-from spendgraph.kernels.pacing import History, Priors, Terms, forecast, pace
+from spendgraph.kernels.pacing import FunnelHistory, Priors, Terms, forecast, pace
 
 TERMS = Terms(
     days_total=60, days_gone=30, redemptions_target=2000, audience_size=50_000, prior_reward=10
@@ -18,7 +18,7 @@ def steady(offers=10_000, impressions=3000, acceptances=120, redemptions=40, day
     """The same every day. Redemptions of 10 each come two days after acceptance."""
     accepted_on = np.repeat(np.arange(days - 2), redemptions)
     daily = (np.full(days, count) for count in (offers, impressions, acceptances))
-    return History(*daily, accepted_on, accepted_on + 2, np.full(len(accepted_on), 10.0))
+    return FunnelHistory(*daily, accepted_on, accepted_on + 2, np.full(len(accepted_on), 10.0))
 
 
 def test_closed_loop_keeps_to_the_caps_where_the_paper_does_not():
@@ -41,7 +41,7 @@ def test_commitment_is_what_accepted_offers_go_on_to_cost():
     purchased_on = accepted_on + rng.gamma(2, 3, len(accepted_on)).astype(int)
     rewards = rng.exponential(10, len(accepted_on))
     known = purchased_on + rng.integers(1, 4, len(accepted_on)) < 40
-    history = History(
+    history = FunnelHistory(
         (), (), np.full(40, 1000), accepted_on[known], purchased_on[known], rewards[known]
     )
     result = pace(replace(TERMS, days_gone=40), history)
@@ -76,7 +76,7 @@ def test_events_that_lag_a_day_change_little():
 @pytest.mark.parametrize("days", [1, 2, 30])
 def test_the_first_night_cannot_exhaust_a_cap_at_twice_every_prior(days):
     terms = Terms(days, 0, 500, 10**7, prior_reward=10, max_redemption_cost=5000)
-    assert 0 < pace(terms, History()).quota * 0.6 * 0.08 * 0.7 * 10 < 5000
+    assert 0 < pace(terms, FunnelHistory()).quota * 0.6 * 0.08 * 0.7 * 10 < 5000
 
 
 @pytest.mark.parametrize(
@@ -99,7 +99,7 @@ def test_the_first_night_cannot_exhaust_a_cap_at_twice_every_prior(days):
         ),
         (
             {"max_impressions": 170_000},
-            History([0] * 29 + [20_000], [0] * 29 + [6000], [0] * 29 + [240]),
+            FunnelHistory([0] * 29 + [20_000], [0] * 29 + [6000], [0] * 29 + [240]),
             "behind: held back by max_impressions",
         ),
     ],
@@ -148,7 +148,7 @@ caps = st.none() | st.integers(0, 10**6)
 )
 def test_any_feed_gives_a_sound_answer_whatever_its_order(terms, daily, redemptions, late_days):
     result, reordered = (
-        pace(terms, History(*daily, *zip(*rows, strict=True)), Priors(late_days=late_days))
+        pace(terms, FunnelHistory(*daily, *zip(*rows, strict=True)), Priors(late_days=late_days))
         for rows in (redemptions, redemptions[::-1])
     )
     assert result == reordered
@@ -162,7 +162,7 @@ def test_a_capped_campaign_holds_when_its_events_fall_silent():
     terms = Terms(60, 12, 400, 100_000, 5.0, max_redemption_cost=2000)
 
     def quota(days_heard, **more):
-        history = History([1000] * 12, [300] * days_heard, [12] * days_heard)
+        history = FunnelHistory([1000] * 12, [300] * days_heard, [12] * days_heard)
         return pace(replace(terms, **more), history).quota
 
     assert quota(11) > 0 and quota(10) == quota(12, feed_is_silent=True) == 0

@@ -14,8 +14,8 @@ from spendgraph.customers.model import KNOTS, LikelihoodModel
 from spendgraph.ingest.sources import TIERS, audience_classes, lapsed_days
 from spendgraph.kernels import salience
 from spendgraph.kernels.geo import unit_vectors
-from spendgraph.kernels.habits import MONTH_DAYS
 from spendgraph.kernels.hashing import hash_ids, uniform
+from spendgraph.kernels.rfm import MONTH_DAYS
 from spendgraph.kernels.salience import Campaigns, Parameters, Shoppers
 from spendgraph.settings import OfferSettings
 

@@ -15,7 +15,7 @@ from spendgraph.core.blocks import Blocks
 from spendgraph.core.cadence import DAY
 from spendgraph.core.frames import local_frame, revenue
 from spendgraph.ingest.sources import LAPSED_DAYS
-from spendgraph.kernels.habits import HISTORY_DAYS
+from spendgraph.kernels.rfm import HISTORY_DAYS
 from spendgraph.rewards.entries import since
 from spendgraph.settings import MarketingSettings
 

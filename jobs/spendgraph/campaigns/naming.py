@@ -15,7 +15,11 @@ from spendgraph.rewards.versions import Versions
 
 
 def listed_names(cell: str | None) -> list[str]:
-    """Commas separate them, unless semicolons, bars or new lines do."""
+    """Commas separate them, unless semicolons, bars or new lines do.
+
+    >>> listed_names("Lowe's, Rona"), listed_names("Bed, Bath & Beyond; Rona")
+    (["Lowe's", 'Rona'], ['Bed, Bath & Beyond', 'Rona'])
+    """
     separator = r"[;|\n]" if re.search(r"[;|\n]", cell or "") else ","
     return [name.strip() for name in re.split(separator, cell or "") if name.strip()]
 

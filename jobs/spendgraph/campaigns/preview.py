@@ -11,10 +11,10 @@ from spendgraph.campaigns import progress, salience
 from spendgraph.campaigns.audiences import Targeting
 from spendgraph.campaigns.customers import customer_blocks, with_advertisers
 from spendgraph.core.errors import UserError
-from spendgraph.kernels.habits import HISTORY_DAYS
 from spendgraph.kernels.incremental import detectable_spend, holdout_needed
 from spendgraph.kernels.lift import detectable_lift
 from spendgraph.kernels.pacing import Priors, forecast
+from spendgraph.kernels.rfm import HISTORY_DAYS
 from spendgraph.settings import Settings
 
 _RETURNS = (1, 3, 10)
@@ -59,7 +59,7 @@ def preview(
     )
     lift = detectable_lift(audience, held_out / max(audience, 1), base_rate, terms.days_total)
     if lift is None:
-        yield "  Detectable lift: none. The holdout, or its custom at the merchant, is too small."
+        yield "  Detectable lift: none. The holdout is too small, or too few of it buy there."
     else:
         yield f"  Detectable lift: {lift:.0%} or more, on a purchase rate of {base_rate:.1%}."
     coming = max(row["visits"] * terms.days_total / HISTORY_DAYS, expected.redemptions)

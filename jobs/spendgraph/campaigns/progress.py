@@ -11,7 +11,7 @@ from pyspark.sql import functions as F
 
 from spendgraph.core.cadence import DAY
 from spendgraph.core.frames import is_in, to_pandas
-from spendgraph.kernels.pacing import SILENT_NIGHTS, History, Priors, Terms, pace
+from spendgraph.kernels.pacing import SILENT_NIGHTS, FunnelHistory, Priors, Terms, pace
 from spendgraph.settings import FeeSettings
 
 _FUNNEL = ("offers", "impressions", "acceptances")
@@ -41,7 +41,7 @@ def histories(
     events: DataFrame,
     redemptions: DataFrame,
     as_of: date,
-) -> dict[str, History]:
+) -> dict[str, FunnelHistory]:
     """Each campaign's funnel by day. The driver holds one row for each distinct redemption."""
 
     def daily(rows: DataFrame, day: F.Column, step: str, weight: F.Column) -> DataFrame:
@@ -82,7 +82,7 @@ def histories(
             step: np.bincount(day(mine["date"]), mine["n"] * (mine["step"] == step), length)
             for step in _FUNNEL
         }
-        found[campaign_id] = History(
+        found[campaign_id] = FunnelHistory(
             **funnel,
             accepted_on=day(won["accepted_on"]),
             purchased_on=day(won["date"]),
@@ -118,7 +118,7 @@ def terms(campaign: pd.Series, as_of: date, holdout: float, fees: FeeSettings) -
 
 
 def standing(
-    campaign: pd.Series, agreed: Terms, history: History, priors: Priors, as_of: date
+    campaign: pd.Series, agreed: Terms, history: FunnelHistory, priors: Priors, as_of: date
 ) -> dict[str, Any]:
     """The columns of campaign_salience that follow from its terms and its funnel."""
     paced, today = pace(agreed, history, priors), as_of + DAY

@@ -25,7 +25,7 @@ from spendgraph.campaigns.matching import Matcher
 from spendgraph.campaigns.uplift import UpliftModel
 from spendgraph.core.blocks import Blocks
 from spendgraph.core.cadence import DAY, LONG_AGO
-from spendgraph.core.frames import local_frame, no_rows, to_pandas, together
+from spendgraph.core.frames import in_threads, local_frame, no_rows, to_pandas
 from spendgraph.core.models import Served
 from spendgraph.customers.model import LikelihoodModel
 from spendgraph.customers.packed import Year
@@ -77,7 +77,7 @@ def salience(
         rows.where(this_use(began, F.col("date"))) for rows in (all_events, funnel.redemptions)
     )
     offer_counts = funnel.offer_counts.where(this_use(began, F.date_add("as_of", 1)))
-    blocks, is_silent, funnels = together(
+    blocks, is_silent, funnels = in_threads(
         lambda: customer_blocks(listed, ids, year, scores, events, as_of, marketing),
         lambda: progress.is_silent(funnel.offer_counts, all_events),
         lambda: progress.histories(listed, offer_counts, events, redemptions, as_of),

@@ -4,7 +4,6 @@ The effect is a share of the response among the treated, plus a correction that 
 doubly robust pseudo-outcome. The correction stays near zero until the data supports it.
 """
 
-from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -13,21 +12,16 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from spendgraph.core.errors import NotEnoughData
+from spendgraph.kernels.rule_regression import FOLDS, Rule, RuleSum, bin_edges, regress, to_bins
 
-BINS = 32  # bin 0 holds missing values
-FOLDS = 3
-MAX_TREES = 150
 MIN_ARM_ROWS = 30
 MIN_BUYERS = 10
 PRIOR_SHARE, PRIOR_SHARE_SD = 0.2, 0.2  # of the response among the treated, that the offer caused
 CORRECTION_DEGREES = 10  # of freedom, roughly: its noise is so many times the mean effect's
 SIGNIFICANT_Z = 2.33  # one-sided, 1%
 
-# A value, for the rows whose bins satisfy every (column, low, high): low <= bin < high.
-Rule = tuple[list[tuple[int, int, int]], float]
 
-
-class Judgement(NamedTuple):
+class GateResult(NamedTuple):
     """Qini areas on the later `rows`. `standard_error` is that of their difference."""
 
     passed: bool
@@ -58,8 +52,8 @@ class UpliftModel:
         return np.interp(self.predict(features), effects, (first + ties / 2) / ties.sum())
 
     @cached_property
-    def _sums(self) -> tuple[_RuleSum, _RuleSum]:
-        return _RuleSum(self.response), _RuleSum(self.correction)
+    def _sums(self) -> tuple[RuleSum, RuleSum]:
+        return RuleSum(self.response), RuleSum(self.correction)
 
     def _response_and_effect(self, features: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
         columns = _matrix(features).T
@@ -68,9 +62,9 @@ class UpliftModel:
         response, effect = np.empty((2, columns.shape[1]))
         for start in range(0, len(effect), 16_384):  # a block stays in the processor's cache
             rows = slice(start, start + 16_384)
-            bins = list(map(_bin, columns[:, rows], self.edges, strict=True))
+            bins = list(map(to_bins, columns[:, rows], self.edges, strict=True))
             response[rows] = self._sums[0](bins)
-            bins.append(_bin(response[rows], self.response_edges))
+            bins.append(to_bins(response[rows], self.response_edges))
             effect[rows] = self.share * response[rows] + self._sums[1](bins)
         return response, effect
 
@@ -92,16 +86,16 @@ def fit(
     x, y = x[usable], _capped(y)
     unit = y.std()
     y = y / unit
-    edges = [_edges(column) for column in x.T]
-    bins = np.array(list(map(_bin, x.T, edges, strict=True)))
+    edges = [bin_edges(column) for column in x.T]
+    bins = np.array(list(map(to_bins, x.T, edges, strict=True)))
     # Dealt in turn, so that every fold has its share of each arm and of its buyers.
     folds = np.empty(len(y), int)
     folds[np.lexsort((np.random.default_rng(seed).random(len(y)), y, t))] = (
         np.arange(len(y)) % FOLDS
     )
 
-    response, with_offer = _regress(bins, y, 1.0 * t, folds, seed, leaf_rows=50)
-    _, without_offer = _regress(bins, y, 1.0 * ~t, folds, seed, leaf_rows=50)
+    response, with_offer = regress(bins, y, 1.0 * t, folds, seed, leaf_rows=50)
+    _, without_offer = regress(bins, y, 1.0 * ~t, folds, seed, leaf_rows=50)
     psi = _pseudo_outcome(t, y, (1 - e) * with_offer + e * without_offer, e)
     precision = e * (1 - e)
 
@@ -112,12 +106,12 @@ def fit(
     share = (mean_effect * level / variance + PRIOR_SHARE * PRIOR_SHARE_SD**-2) / certainty
     if mean_effect > -SIGNIFICANT_Z * np.sqrt(variance):
         share = max(share, certainty**-0.5)
-    response_edges = _edges(with_offer * unit)
-    bins = np.vstack([bins, _bin(with_offer * unit, response_edges)])
+    response_edges = bin_edges(with_offer * unit)
+    bins = np.vstack([bins, to_bins(with_offer * unit, response_edges)])
     leaf_rows = int(50 / precision.mean())
     left = psi - share * with_offer
     offset = float(np.average(left, weights=precision))
-    correction, _ = _regress(bins, left - offset, precision, folds, seed, leaf_rows)
+    correction, _ = regress(bins, left - offset, precision, folds, seed, leaf_rows)
     # Signal over signal plus noise, if effects differ by about as much as a usual effect.
     signal = (level * max(abs(share), PRIOR_SHARE)) ** 2
     trust = float(signal / (signal + CORRECTION_DEGREES * variance))
@@ -153,7 +147,7 @@ def gate(
     *,
     propensity: ArrayLike | None = None,
     seed: int = 0,
-) -> Judgement:
+) -> GateResult:
     """Fit on the earlier rows. Pass if, on the later ones, that beats `baseline` and chance."""
     x, late = _matrix(features), np.asarray(later, bool)
     t, y = np.asarray(treated), np.asarray(outcome)
@@ -163,7 +157,7 @@ def gate(
         usable, t_after, y_after, chance = _experiment(t[late], y[late], e_after)
         model = fit(x[~late], t[~late], y[~late], propensity=e_before, seed=seed)
     except NotEnoughData:
-        return Judgement(False, np.nan, np.nan, np.nan, int(late.sum()))
+        return GateResult(False, np.nan, np.nan, np.nan, int(late.sum()))
     response, effect = model._response_and_effect(x[late][usable])
     residual = _capped(y_after) - (response - chance * effect)
     psi = _pseudo_outcome(t_after, residual, 0.0, chance)
@@ -178,7 +172,7 @@ def gate(
 
     (area, error), (gain, gain_error) = area_and_error(ours), area_and_error(ours - theirs)
     passed = area > SIGNIFICANT_Z * error and gain > SIGNIFICANT_Z * gain_error
-    return Judgement(passed, area, _area(psi, theirs)[0], gain_error, len(psi))
+    return GateResult(passed, area, _area(psi, theirs)[0], gain_error, len(psi))
 
 
 def _matrix(features: ArrayLike) -> np.ndarray:
@@ -229,122 +223,3 @@ def _area(psi: np.ndarray, ranks: np.ndarray) -> tuple[float, float]:
         return np.nan, np.nan
     terms = 1000 * (psi - psi.mean()) * ranks  # the ranks sum to 0, so centring moves no mean
     return float(terms.mean()), float(terms.std(ddof=1) / np.sqrt(len(terms)))
-
-
-def _edges(column: np.ndarray) -> list[float]:
-    known = column[np.isfinite(column)]
-    edges = np.unique(known)
-    if len(edges) >= BINS:
-        edges = np.unique(np.quantile(known, np.arange(1, BINS) / (BINS - 1), method="lower"))
-    return edges[:-1].tolist()
-
-
-def _bin(column: np.ndarray, edges: list[float]) -> np.ndarray:
-    column = np.ascontiguousarray(column)
-    bins = (column == column).astype(np.uint8)
-    for edge in edges:  # for so few edges, this is quicker than a binary search
-        bins += column > edge
-    return bins.astype(np.intp)
-
-
-def _regress(
-    bins: np.ndarray,
-    y: np.ndarray,
-    weight: np.ndarray,
-    folds: np.ndarray,
-    seed: int,
-    leaf_rows: int,
-) -> tuple[list[Rule], np.ndarray]:
-    """Ridge, then boosted trees on what is left: the folds' mean, and out-of-fold predictions."""
-    from sklearn.ensemble import HistGradientBoostingRegressor
-    from sklearn.linear_model import BayesianRidge
-
-    weight = weight / weight[weight > 0].mean()
-    curves = np.array([_curves(column) for column in bins])
-    basis = np.hstack([curve[column] for curve, column in zip(curves, bins, strict=True)])
-    fits, gains = [], np.zeros(MAX_TREES + 1)
-    for fold in range(FOLDS):
-        train, test = (folds != fold) & (weight > 0), (folds == fold) & (weight > 0)
-        ridge = BayesianRidge().fit(basis[train], y[train], weight[train])
-        found: list[Rule] = [([], float(ridge.intercept_))]
-        steps = np.einsum("cbk,ck->cb", curves, ridge.coef_.reshape(len(bins), -1))
-        found += [([(c, b, b + 1)], float(v)) for (c, b), v in np.ndenumerate(steps) if v]
-        left = y - ridge.predict(basis)
-        trees = HistGradientBoostingRegressor(
-            max_iter=MAX_TREES,
-            max_depth=3,
-            min_samples_leaf=leaf_rows,
-            early_stopping=True,
-            n_iter_no_change=10,
-            random_state=seed,
-        ).fit(
-            bins.T[train],
-            left[train],
-            weight[train],
-            X_val=bins.T[test],
-            y_val=left[test],
-            sample_weight_val=weight[test],
-        )
-        scores = trees.validation_score_
-        gains += np.pad(scores, (0, len(gains) - len(scores)), "edge")
-        fits.append((found, trees._predictors))
-    merged, out_of_fold = defaultdict[tuple, float](float), np.empty(len(y))
-    for fold, (found, predictors) in enumerate(fits):
-        for (tree,) in predictors[: gains.argmax()]:  # the number of trees that suits all folds
-            found += _leaves(tree.nodes, 0, [])
-        out_of_fold[folds == fold] = _RuleSum(found)(list(bins[:, folds == fold]))
-        for box, value in found:
-            merged[tuple(sorted(box))] += value / FOLDS
-    return [(list(box), value) for box, value in merged.items()], out_of_fold
-
-
-def _curves(bins: np.ndarray) -> np.ndarray:
-    """For each bin: a line in the rank, a smaller (so more penalised) bend, and missingness."""
-    missing, counts = np.arange(BINS) == 0, np.bincount(bins, minlength=BINS)
-    shares = counts * ~missing / max(counts[1:].sum(), 1)
-    rank = shares.cumsum() - shares / 2 - 0.5
-    line = rank / max(np.sqrt(shares @ rank**2), 0.15) * ~missing
-    bend = (line**2 - shares @ line**2) * ~missing * (np.count_nonzero(shares) > 2)
-    return np.column_stack([line, bend / 2, missing])
-
-
-def _leaves(nodes: np.ndarray, index: int, box: list[tuple[int, int, int]]) -> list[Rule]:
-    node = nodes[index]
-    if node["is_leaf"]:
-        return [(box, float(node["value"]))]
-    column, cut = int(node["feature_idx"]), int(node["num_threshold"]) + 1
-    below = _leaves(nodes, node["left"], [*box, (column, 0, cut)])
-    return below + _leaves(nodes, node["right"], [*box, (column, cut, BINS)])
-
-
-class _RuleSum:
-    """Rules on the same columns share one lookup table, so a row costs no walk through trees."""
-
-    def __init__(self, rules: list[Rule]) -> None:
-        groups = defaultdict(list)
-        for box, value in rules:
-            groups[tuple(sorted({column for column, _, _ in box}))].append((box, value))
-        self.tables = []
-        for columns, group in sorted(groups.items()):
-            cuts = {column: {0} for column in columns}
-            for column, low, high in (bound for box, _ in group for bound in box):
-                cuts[column] |= {low, high}
-            cells = {
-                c: np.searchsorted(sorted(cuts[c]), range(BINS + 1), "right") - 1 for c in cuts
-            }
-            table = np.zeros([len(cuts[column]) for column in columns])
-            for box, value in group:
-                spans = {column: slice(0, BINS + 1) for column in columns}
-                for column, low, high in box:
-                    span, cell = spans[column], cells[column]
-                    spans[column] = slice(max(span.start, cell[low]), min(span.stop, cell[high]))
-                table[tuple(spans.values())] += value
-            strides = [stride // table.itemsize for stride in table.strides]
-            offsets = {c: cells[c] * stride for c, stride in zip(columns, strides, strict=True)}
-            self.tables.append((offsets, table.ravel()))
-
-    def __call__(self, bins: list[np.ndarray]) -> np.ndarray:
-        total = np.zeros(len(bins[0]))
-        for offsets, table in self.tables:
-            total += table.take(sum(offset.take(bins[c]) for c, offset in offsets.items()))
-        return total

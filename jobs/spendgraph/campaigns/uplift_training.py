@@ -16,7 +16,7 @@ from spendgraph.core.frames import to_pandas
 from spendgraph.core.models import Served, Trained
 from spendgraph.customers.consent import consenting
 from spendgraph.kernels.drift import Reference
-from spendgraph.kernels.habits import HISTORY_DAYS
+from spendgraph.kernels.rfm import HISTORY_DAYS
 from spendgraph.kernels.salience import FACTORS
 from spendgraph.settings import MarketingSettings
 
@@ -50,7 +50,7 @@ def train(
     return Trained("uplift", model, reference), metrics.metric_rows(measured)
 
 
-def judge(
+def served_metrics(
     draws: DataFrame,
     versions: DataFrame,
     purchases: DataFrame,
@@ -122,7 +122,7 @@ def _outcomes(
 
 def learn(draws: pd.DataFrame, seed: int) -> tuple[uplift.UpliftModel | None, list[tuple]]:
     """A model, if one from the earlier draws beats user_salience on the later; and its metrics."""
-    if len(draws) * JUDGED_SHARE < metrics.MIN_JUDGED_ROWS:
+    if len(draws) * JUDGED_SHARE < metrics.MIN_EVALUATED_ROWS:
         log.info("Uplift is not used. Too few customers were drawn four weeks ago or more.")
         return None, []
     trial = draws[list(FACTORS)].to_numpy(float), ~draws["held_out"], draws["bought"]
@@ -131,11 +131,11 @@ def learn(draws: pd.DataFrame, seed: int) -> tuple[uplift.UpliftModel | None, li
     outcome = net_of_rewards(bought, treated, shown)
     later = np.arange(len(draws)) >= (1 - JUDGED_SHARE) * len(draws)
     ranking = draws["user_salience"].to_numpy()
-    judged = uplift.gate(features, treated, outcome, ranking, later, propensity=shown, seed=seed)
-    measured = [("uplift", "qini", "all", judged.qini, judged.baseline_qini, judged.rows)]
-    if not judged.passed:
+    evaluated = uplift.gate(features, treated, outcome, ranking, later, propensity=shown, seed=seed)
+    measured = [("uplift", "qini", "all", evaluated.qini, evaluated.baseline_qini, evaluated.rows)]
+    if not evaluated.passed:
         log.info("Uplift is not used. It doesn't clearly beat user_salience on later holdouts.")
-        return None, measured * bool(np.isfinite(judged.qini))
+        return None, measured * bool(np.isfinite(evaluated.qini))
     return uplift.fit(features, treated, outcome, propensity=shown, seed=seed), measured
 
 

@@ -16,26 +16,26 @@ from spendgraph.campaigns.preview import preview as describe_campaign
 from spendgraph.commands import night as nights
 from spendgraph.core.declare import Read
 from spendgraph.core.errors import UserError, writing_to
-from spendgraph.core.frames import local_frame, spread
+from spendgraph.core.frames import local_frame, map_on_executors
 from spendgraph.credit import decisions
-from spendgraph.credit import evaluation as credit
-from spendgraph.credit.correct_rates import correct_rates
 from spendgraph.credit.history import arrange
-from spendgraph.customers import evaluation as likelihood
 from spendgraph.customers.consent import marketable_outlets
 from spendgraph.customers.likelihood import examples
 from spendgraph.ingest.erased import read_key
 from spendgraph.ingest.stage import read_sheet
-from spendgraph.merchants import study
 from spendgraph.merchants.outlets import at_outlets
-from spendgraph.merchants.sharing import export_key
-from spendgraph.recommend import evaluation as recommender
 from spendgraph.recommend import weekly
-from spendgraph.recommend.als import als_factors
 from spendgraph.rewards.entries import load
 from spendgraph.runtime.runner import Runner
 from spendgraph.runtime.warehouse import open_warehouse
 from spendgraph.settings import Settings
+from spendgraph.studies.credit import evaluation as credit
+from spendgraph.studies.credit.correct_rates import correct_rates
+from spendgraph.studies.customers import evaluation as likelihood
+from spendgraph.studies.merchants import study
+from spendgraph.studies.merchants.sharing import export_key
+from spendgraph.studies.recommend import evaluation as recommender
+from spendgraph.studies.recommend.als import als_factors
 
 
 def _inputs(
@@ -89,7 +89,7 @@ def _compare(
     if model == "credit":
         matured, on_executors = (
             decisions.past_decisions(**inputs, as_of=as_of),
-            partial(spread, spark),
+            partial(map_on_executors, spark),
         )
         given = decisions.for_training(matured)
         results = credit.compare(*given, s.credit, s.seed, on_executors, matured["known_on"])

@@ -21,7 +21,7 @@ def simulate(out: Path, size: str, seed: int) -> None:
 
 def demo(out: Path) -> None:
     from spendgraph.commands.build import run
-    from spendgraph.commands.look import report
+    from spendgraph.commands.inspect import report
 
     config = out / "spendgraph.toml"
     print(f"Simulating a small bank in {out} ...")

@@ -16,7 +16,7 @@ from spendgraph.core.declare import Job, Table
 from spendgraph.core.errors import UserError
 from spendgraph.core.frames import local_frame, no_rows
 from spendgraph.ingest.erased import Erasures, keyed_hash, read_key
-from spendgraph.ingest.spellings import read_id
+from spendgraph.ingest.parse_cell import read_id
 from spendgraph.runtime.publish import publish
 from spendgraph.runtime.warehouse import Warehouse, among
 

@@ -25,6 +25,7 @@ from spendgraph.rewards.replay import Rules
 from spendgraph.runtime.ledger import FORMAT, Build
 from spendgraph.runtime.models import ModelStore
 from spendgraph.runtime.plan import Plan
+from spendgraph.runtime.serving import Serving
 from spendgraph.runtime.session import TABLE_PROPERTIES
 from spendgraph.runtime.warehouse import Warehouse
 
@@ -110,7 +111,8 @@ def _open_books(warehouse: Warehouse) -> None:
 
 def _store_models(warehouse: Warehouse) -> None:
     """Format 1 kept only the likelihood models. Each night that they scored keeps its own."""
-    ledger, store = warehouse.ledger, ModelStore(warehouse)
+    ledger = warehouse.ledger
+    store = ModelStore(warehouse, Serving(ledger, warehouse.settings.models.approval))
     plan = Plan(pipeline.jobs(warehouse.settings), warehouse.settings, ledger)
     (job,) = plan.named(["likelihood_model"])
     job = replace(job, function=partial(job.function.func))  # its settings were not kept

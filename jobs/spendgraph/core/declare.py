@@ -48,6 +48,8 @@ class Table:
     """Only another layout of rows that its readers also declare. It is never published."""
     shared: bool = False
     """Several jobs write it, each the rows of one `model`."""
+    visible_from: str | None = None
+    """Of an undated table, the column with the first night that may see each row."""
 
     @property
     def fields(self) -> dict[str, Column]:
@@ -122,6 +124,16 @@ class Model:
     """The column of `scores` that it gives."""
 
 
+class Amendment(NamedTuple):
+    """How a job's newest rows follow a source that changes before the job is due again."""
+
+    function: partial[Any]
+    """From the rows and the source, it gives the rows to keep, and those to set aside."""
+    source: Table
+    aside: Table
+    """Holds the rows that were set aside, which the function is given again the next time."""
+
+
 class Progress(NamedTuple):
     """How far the warehouse has come. A job that asks for it can skip what it has seen."""
 
@@ -167,6 +179,7 @@ class Job:
     """Whose rows it writes in shared tables, if it neither trains nor uses a model."""
     optional: bool = False
     """No offer depends on it. If it fails, the night goes on, as for training."""
+    amendment: Amendment | None = None
     groups: dict[str, Any] = field(default_factory=dict)
     """By keyword, named tuples in which it gets the reads that are their fields."""
 

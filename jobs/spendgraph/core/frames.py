@@ -112,7 +112,9 @@ def revenue(amount: Column | None = None) -> Column:
     return (F.sum(thousandths(amount)).cast("decimal(20,0)") / 1000).cast("decimal(18,3)")
 
 
-def spread(spark: SparkSession, function: Callable[[Any], Any], items: list[Any]) -> list[Any]:
+def map_on_executors(
+    spark: SparkSession, function: Callable[[Any], Any], items: list[Any]
+) -> list[Any]:
     """function(item) for each item, in order, computed on the executors."""
     context = spark.sparkContext
     tasks = max(1, min(len(items), 2 * context.defaultParallelism))
@@ -125,13 +127,13 @@ def spread(spark: SparkSession, function: Callable[[Any], Any], items: list[Any]
         shared.destroy()
 
 
-def side_by_side[T, R](function: Callable[[T], R], items: Iterable[T]) -> dict[T, R]:
+def map_in_threads[T, R](function: Callable[[T], R], items: Iterable[T]) -> dict[T, R]:
     """function(item) by item, on threads: the driver's planning for one overlaps another's work."""
     items = list(items)
     with ThreadPoolExecutor(4) as pool:
         return dict(zip(items, pool.map(function, items), strict=True))
 
 
-def together(*steps: Callable[[], Any]) -> list[Any]:
+def in_threads(*steps: Callable[[], Any]) -> list[Any]:
     """The results of steps that run side by side."""
-    return list(side_by_side(operator.call, steps).values())
+    return list(map_in_threads(operator.call, steps).values())

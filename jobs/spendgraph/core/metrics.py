@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 import pandas as pd
-lazy from scipy.stats import rankdata
+lazy from sklearn.metrics import roc_auc_score
 
-from spendgraph.kernels.forest import Forest
+lazy from spendgraph.kernels.forest import Forest
 
-MIN_JUDGED_ROWS = 200
+MIN_EVALUATED_ROWS = 200
 """A model serves only if it beats its baseline on this many later rows."""
 
 METRICS = ["candidate", "metric", "segment", "value", "baseline", "sample_size"]
@@ -37,10 +37,12 @@ def as_served(
 
 
 def auc(happened: np.ndarray, chance: np.ndarray) -> float:
-    """Mann-Whitney's; 0.5 where it always or never happened."""
-    hits, misses = happened.sum(), (~happened).sum()
-    wins = rankdata(chance.round(9))[happened].sum() - hits * (hits + 1) / 2
-    return float(wins / (hits * misses)) if hits and misses else 0.5
+    """The area under the ROC curve; 0.5 where it always or never happened."""
+    return (
+        float(roc_auc_score(happened, chance.round(9)))
+        if 0 < happened.sum() < len(happened)
+        else 0.5
+    )
 
 
 def rmse(happened: np.ndarray, chance: np.ndarray) -> float:

@@ -26,6 +26,7 @@ def shadow(model: Model, jobs: list[Job]) -> Job:
         writes=(tables.SHADOW_SCORES,),
         optional=True,
         shadow=True,
+        amendment=None,
     )
 
 

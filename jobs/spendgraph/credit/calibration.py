@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from string import ascii_uppercase
 
 import numpy as np
-from scipy.optimize import minimize
 from scipy.special import expit, logit
+lazy from sklearn.linear_model import LogisticRegression
 
 
 @dataclass(frozen=True)
@@ -27,21 +27,23 @@ def fit_sigmoid(scores: np.ndarray, defaulted: np.ndarray, weights: np.ndarray) 
     """
     defaults, repayments = weights[defaulted].sum(), weights[~defaulted].sum()
     targets = np.where(defaulted, (defaults + 1) / (defaults + 2), 1 / (repayments + 2))
-    shares = weights / weights.sum()
     centre, scale = scores.mean(), max(scores.std(), 1e-6)
-    design = np.column_stack([(scores - centre) / scale, np.ones(len(scores))])
-
-    def loss_and_gradient(coefficients: np.ndarray) -> tuple[float, np.ndarray]:
-        log_odds = design @ coefficients
-        loss = shares @ (np.logaddexp(0, log_odds) - targets * log_odds)
-        return loss, (shares * (expit(log_odds) - targets)) @ design
-
-    start = [0, logit(shares @ targets)]
-    bounds = [(0, None), (None, None)]
-    slope, intercept = minimize(loss_and_gradient, start, jac=True, bounds=bounds, tol=1e-10).x
-    return Sigmoid(slope / scale, intercept - slope * centre / scale)
+    # Each row comes twice, as a default and as a repayment, weighted by its target.
+    fitted = LogisticRegression(C=np.inf, tol=1e-10).fit(
+        np.tile((scores - centre) / scale, 2)[:, None],
+        np.repeat([True, False], len(scores)),
+        np.concatenate([weights * targets, weights * (1 - targets)]),
+    )
+    slope, intercept = fitted.coef_[0, 0] / scale, fitted.intercept_[0]
+    if slope <= 0:
+        return Sigmoid(0.0, logit(np.average(targets, weights=weights)))
+    return Sigmoid(slope, intercept - slope * centre)
 
 
 def grades(probabilities: np.ndarray, bounds: tuple[float, ...]) -> np.ndarray:
-    """A below the first bound, B from there to the second, and so on."""
+    """A below the first bound, B from there to the second, and so on.
+
+    >>> grades(np.array([0.005, 0.03, 0.5]), (0.01, 0.05)).tolist()
+    ['A', 'B', 'C']
+    """
     return np.array(list(ascii_uppercase))[np.digitize(probabilities.round(9), bounds)]

@@ -12,16 +12,16 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
 
 from spendgraph.credit.ensemble import FuzzyIntegralEnsemble
-from spendgraph.credit.history import History
+from spendgraph.credit.history import Decisions
+from spendgraph.credit.mapping import Mapper
 from spendgraph.credit.preparation import Numeric, Preparation, Text, describe
 from spendgraph.credit.sampling import merchant_folds
 from spendgraph.credit.settings import CreditSettings
-from spendgraph.credit.spread import Spread
 from spendgraph.kernels.forest import Forest
 
-Scorer = Callable[[pd.DataFrame, Spread], np.ndarray]
+Scorer = Callable[[pd.DataFrame, Mapper], np.ndarray]
 """From indicators to uncalibrated log-odds of default."""
-Trainer = Callable[[History, CreditSettings, int, Spread], Scorer]
+Trainer = Callable[[Decisions, CreditSettings, int, Mapper], Scorer]
 _HUGE = 1e38
 
 
@@ -31,7 +31,7 @@ class Logistic:
     weights: np.ndarray
     intercept: float
 
-    def __call__(self, features: pd.DataFrame, spread: Spread) -> np.ndarray:
+    def __call__(self, features: pd.DataFrame, mapper: Mapper) -> np.ndarray:
         return self.preparation.transform(features) @ self.weights + self.intercept
 
 
@@ -41,7 +41,7 @@ class Boosted:
 
     models: list[tuple[list[Numeric | Text], Forest]]
 
-    def __call__(self, features: pd.DataFrame, spread: Spread) -> np.ndarray:
+    def __call__(self, features: pd.DataFrame, mapper: Mapper) -> np.ndarray:
         scores = []
         for indicators, trees in self.models:
             values = _raw_values(indicators, features)
@@ -56,13 +56,17 @@ def ensemble_for(settings: CreditSettings, seed: int) -> FuzzyIntegralEnsemble:
     return FuzzyIntegralEnsemble(**settings.model_dump(include=shared), random_state=seed)
 
 
-def train_ensemble(history: History, settings: CreditSettings, seed: int, spread: Spread) -> Scorer:
+def train_ensemble(
+    history: Decisions, settings: CreditSettings, seed: int, mapper: Mapper
+) -> Scorer:
     ensemble = ensemble_for(settings, seed)
-    ensemble.fit(history.features, history.defaulted, history.merchants, spread)
+    ensemble.fit(history.features, history.defaulted, history.merchants, mapper)
     return ensemble.integral_
 
 
-def train_logistic(history: History, settings: CreditSettings, seed: int, spread: Spread) -> Scorer:
+def train_logistic(
+    history: Decisions, settings: CreditSettings, seed: int, mapper: Mapper
+) -> Scorer:
     """Ridge logistic regression, its penalty chosen by cross-validation."""
     preparation = Preparation(settings.scaling, settings.clip_deviations)
     matrix = preparation.fit_transform(history.features, history.merchants)
@@ -72,13 +76,15 @@ def train_logistic(history: History, settings: CreditSettings, seed: int, spread
     return Logistic(preparation, model.coef_[0], model.intercept_[0])
 
 
-def train_boosting(history: History, settings: CreditSettings, seed: int, spread: Spread) -> Scorer:
+def train_boosting(
+    history: Decisions, settings: CreditSettings, seed: int, mapper: Mapper
+) -> Scorer:
     """The mean of five boosted models, each stopped early on its own fold of merchants.
 
     One model's stopping point is noisy, and with it the scale that calibration relies on.
     """
     folds = merchant_folds(history.defaulted, history.merchants, np.random.default_rng(seed))
-    return Boosted(spread(partial(_boost, history, seed), folds))
+    return Boosted(mapper(partial(_boost, history, seed), folds))
 
 
 SERVABLE: dict[str, Trainer] = {
@@ -89,7 +95,7 @@ SERVABLE: dict[str, Trainer] = {
 
 
 def search(
-    model: BaseEstimator, grid: dict[str, list], matrix: np.ndarray, history: History, seed: int
+    model: BaseEstimator, grid: dict[str, list], matrix: np.ndarray, history: Decisions, seed: int
 ) -> BaseEstimator:
     """The model fitted at the grid's best log loss, over three folds of merchants."""
     masks = merchant_folds(history.defaulted, history.merchants, np.random.default_rng(seed), 3)
@@ -99,7 +105,7 @@ def search(
 
 
 def _boost(
-    history: History, seed: int, held_out: np.ndarray
+    history: Decisions, seed: int, held_out: np.ndarray
 ) -> tuple[list[Numeric | Text], Forest]:
     """Trees grow with the number of rows that have the rarer outcome."""
     train, check = history[~held_out], history[held_out]

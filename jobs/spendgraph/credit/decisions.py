@@ -14,7 +14,7 @@ from spendgraph import tables
 from spendgraph.core.blocks import Blocks
 from spendgraph.core.cadence import month_end
 from spendgraph.core.errors import NotEnoughData
-from spendgraph.core.frames import no_rows, spread, to_pandas
+from spendgraph.core.frames import map_on_executors, no_rows, to_pandas
 from spendgraph.core.metrics import as_served, auc, metric_rows
 from spendgraph.core.models import Served, Trained, names_of
 from spendgraph.credit.scorecard import Scorecard, fit_scorecard
@@ -139,7 +139,7 @@ def train(
     seed: int,
 ) -> tuple[Trained[Scorecard] | None, pd.DataFrame]:
     decisions = past_decisions(outcomes, indicators, features, identities, as_of)
-    on_executors, given = partial(spread, outcomes.sparkSession), for_training(decisions)
+    on_executors, given = partial(map_on_executors, outcomes.sparkSession), for_training(decisions)
     try:
         scorecard, metrics = fit_scorecard(
             *given, settings, seed, on_executors, decisions["known_on"]
@@ -187,7 +187,7 @@ def _scores(served: Served[Scorecard], cases: pa.Table) -> dict[str, pa.Table]:
     }
 
 
-def judge(
+def served_metrics(
     scores: DataFrame, outcomes: DataFrame, identities: DataFrame, *, as_of: date
 ) -> pd.DataFrame:
     """The AUC of the scores that stood at the decisions whose outcomes came in the last year.

@@ -14,9 +14,9 @@ from sklearn.utils.validation import check_consistent_length, check_is_fitted
 
 from spendgraph.core.errors import NotEnoughData, UserError
 from spendgraph.credit.calibration import Sigmoid, fit_sigmoid
+from spendgraph.credit.mapping import Mapper, map_in_turn
 from spendgraph.credit.preparation import Preparation
 from spendgraph.credit.sampling import merchant_folds, merchants_by_outcome, stratified_sample
-from spendgraph.credit.spread import Spread, in_turn
 from spendgraph.credit.svm import SupportVectors, tune
 from spendgraph.kernels.sugeno import fuzzy_density, sugeno_integral
 
@@ -40,23 +40,23 @@ class Integral:
     preparation: Preparation
     members: list[Member]
 
-    def beliefs(self, features: pd.DataFrame, spread: Spread) -> np.ndarray:
+    def beliefs(self, features: pd.DataFrame, mapper: Mapper) -> np.ndarray:
         """Rows x members: each member's probability of default, were both outcomes as common."""
         matrix = self.preparation.transform(features)
-        return np.column_stack(spread(partial(_believe, matrix), self.members))
+        return np.column_stack(mapper(partial(_believe, matrix), self.members))
 
-    def shares(self, features: pd.DataFrame, spread: Spread) -> np.ndarray:
+    def shares(self, features: pd.DataFrame, mapper: Mapper) -> np.ndarray:
         """The two classes' integrals, scaled to sum to 1. They rank, but are not calibrated."""
-        beliefs = self.beliefs(features, spread)
+        beliefs = self.beliefs(features, mapper)
         good, bad = np.transpose([member.densities for member in self.members])
         integrals = np.column_stack(
             [sugeno_integral(1 - beliefs, good), sugeno_integral(beliefs, bad)]
         ).clip(min=1e-12)
         return integrals / integrals.sum(axis=1, keepdims=True)
 
-    def __call__(self, features: pd.DataFrame, spread: Spread) -> np.ndarray:
+    def __call__(self, features: pd.DataFrame, mapper: Mapper) -> np.ndarray:
         """Log-odds of default."""
-        return logit(self.shares(features, spread)[:, 1].clip(1e-9, 1 - 1e-9))
+        return logit(self.shares(features, mapper)[:, 1].clip(1e-9, 1 - 1e-9))
 
 
 class FuzzyIntegralEnsemble(ClassifierMixin, BaseEstimator):
@@ -93,7 +93,7 @@ class FuzzyIntegralEnsemble(ClassifierMixin, BaseEstimator):
         X: ArrayLike,
         y: ArrayLike,
         groups: ArrayLike | None = None,
-        spread: Spread = in_turn,
+        mapper: Mapper = map_in_turn,
     ) -> Self:
         """Tune, then train the members. `groups` names each row's merchant, if they repeat."""
         check_consistent_length(X, y, groups)
@@ -111,24 +111,24 @@ class FuzzyIntegralEnsemble(ClassifierMixin, BaseEstimator):
         matrix = preparation.fit_transform(pd.DataFrame(X), merchants)
         rows = stratified_sample(defaulted, TUNING_ROWS, rng)
         self.estimator_ = self.estimator or tune(
-            self.kernel, matrix[rows], defaulted[rows], merchants[rows], rng, spread
+            self.kernel, matrix[rows], defaulted[rows], merchants[rows], rng, mapper
         )
         bags = draw_bags(defaulted, merchants, self.members, self.bag_rows, rng)
-        members = spread(partial(_train_member, self.estimator_, matrix, defaulted), bags)
+        members = mapper(partial(_train_member, self.estimator_, matrix, defaulted), bags)
         self.integral_ = Integral(preparation, members)
         return self
 
-    def beliefs(self, X: ArrayLike, spread: Spread = in_turn) -> np.ndarray:
+    def beliefs(self, X: ArrayLike, mapper: Mapper = map_in_turn) -> np.ndarray:
         check_is_fitted(self)
-        return self.integral_.beliefs(pd.DataFrame(X), spread)
+        return self.integral_.beliefs(pd.DataFrame(X), mapper)
 
-    def predict_proba(self, X: ArrayLike, spread: Spread = in_turn) -> np.ndarray:
+    def predict_proba(self, X: ArrayLike, mapper: Mapper = map_in_turn) -> np.ndarray:
         check_is_fitted(self)
-        return self.integral_.shares(pd.DataFrame(X), spread)
+        return self.integral_.shares(pd.DataFrame(X), mapper)
 
-    def predict(self, X: ArrayLike, spread: Spread = in_turn) -> np.ndarray:
+    def predict(self, X: ArrayLike, mapper: Mapper = map_in_turn) -> np.ndarray:
         """The class with the greater integral (Eq. 6)."""
-        winners = self.predict_proba(X, spread).argmax(axis=1)
+        winners = self.predict_proba(X, mapper).argmax(axis=1)
         return self.classes_[winners]
 
 

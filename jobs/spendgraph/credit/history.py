@@ -11,7 +11,7 @@ from spendgraph.credit.settings import CreditSettings
 
 
 @dataclass(frozen=True)
-class History:
+class Decisions:
     """One row per decision. `weights` is how many decisions each stands for after sampling."""
 
     features: pd.DataFrame
@@ -25,8 +25,8 @@ class History:
     def __len__(self) -> int:
         return len(self.defaulted)
 
-    def __getitem__(self, rows: np.ndarray) -> History:
-        return History(
+    def __getitem__(self, rows: np.ndarray) -> Decisions:
+        return Decisions(
             self.features.iloc[rows],
             self.defaulted[rows],
             self.decided[rows],
@@ -48,7 +48,7 @@ def arrange(
     settings: CreditSettings,
     seed: int,
     known_on: pd.Series | None = None,
-) -> History:
+) -> Decisions:
     """The decisions with a known outcome, whatever order they came in. Rows match by position.
 
     Without `known_on`, each outcome counts as known on the day after its decision.
@@ -69,7 +69,7 @@ def arrange(
     rows = order[kept]
     _require_both_outcomes(bad[kept], ids[rows], settings.min_defaults)
     weight_by_outcome = np.bincount(bad) / np.bincount(bad[kept])
-    return History(
+    return Decisions(
         features.iloc[rows].reset_index(drop=True),
         bad[kept],
         dates[rows],

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from sklearn.linear_model import Ridge
 
-from spendgraph.credit.history import History
+from spendgraph.credit.history import Decisions
 from spendgraph.credit.preparation import Numeric, Text, describe
 
 MAX_REASONS = 4
@@ -45,7 +45,7 @@ class Points:
 
 
 def fit_points(
-    log_odds: Callable[[pd.DataFrame], np.ndarray], history: History, seed: int
+    log_odds: Callable[[pd.DataFrame], np.ndarray], history: Decisions, seed: int
 ) -> Points:
     """Regress the model's log-odds on the bands of its indicators."""
     indicators = describe(history.features, history.merchants)
@@ -62,7 +62,7 @@ def fit_points(
     return Points(indicators, points, float(ridge.score(design[fitted:], target[fitted:])))
 
 
-def _probes(history: History, rng: np.random.Generator) -> pd.DataFrame:
+def _probes(history: Decisions, rng: np.random.Generator) -> pd.DataFrame:
     """Real rows, with a third of their values swapped for other rows'.
 
     Without the swaps an indicator would be blamed for whatever it is correlated with.

@@ -6,14 +6,14 @@ import numpy as np
 import pandas as pd
 from scipy.special import logit
 
-from spendgraph.core.metrics import METRICS, MIN_JUDGED_ROWS
+from spendgraph.core.metrics import METRICS, MIN_EVALUATED_ROWS
 from spendgraph.credit.calibration import Sigmoid, fit_sigmoid, grades
 from spendgraph.credit.candidates import SERVABLE, Boosted, Logistic, Scorer
 from spendgraph.credit.ensemble import Integral
 from spendgraph.credit.history import arrange
+from spendgraph.credit.mapping import Mapper, map_in_turn
 from spendgraph.credit.reasons import Points, fit_points
 from spendgraph.credit.settings import CreditSettings
-from spendgraph.credit.spread import Spread, in_turn
 from spendgraph.credit.validation import BASELINE, Validation, validate
 
 
@@ -27,10 +27,10 @@ class Scorecard:
     points: Points
     grade_bounds: tuple[float, ...]
 
-    def score(self, features: pd.DataFrame, spread: Spread = in_turn) -> pd.DataFrame:
+    def score(self, features: pd.DataFrame, mapper: Mapper = map_in_turn) -> pd.DataFrame:
         """default_probability, grade and reasons for each row, under the same index."""
         scores = (
-            self.scorer(features, spread)
+            self.scorer(features, mapper)
             if self.scorer and len(features)
             else np.zeros(len(features))
         )
@@ -52,7 +52,7 @@ def fit_scorecard(
     merchants: pd.Series,
     settings: CreditSettings,
     seed: int,
-    spread: Spread = in_turn,
+    mapper: Mapper = map_in_turn,
     known_on: pd.Series | None = None,
 ) -> tuple[Scorecard, pd.DataFrame]:
     """Validate the candidates on one row per past decision, and refit the winner on them all.
@@ -61,7 +61,7 @@ def fit_scorecard(
     come the metrics of each candidate.
     """
     history = arrange(features, defaulted, decided, merchants, settings, seed, known_on)
-    validation = validate(history, SERVABLE, settings, seed, spread)
+    validation = validate(history, SERVABLE, settings, seed, mapper)
     name = choose(validation, settings)
     metrics = _metric_rows(validation)
     if name == BASELINE:
@@ -69,9 +69,9 @@ def fit_scorecard(
         no_points = Points([], np.empty(0), fidelity=1)
         return Scorecard(name, None, base_rate, no_points, settings.grade_bounds), metrics
 
-    scorer = SERVABLE[name](history, settings, seed, spread)
+    scorer = SERVABLE[name](history, settings, seed, mapper)
     sigmoid = fit_sigmoid(validation.scores[name].to_numpy(), history.defaulted, history.weights)
-    points = fit_points(lambda probes: sigmoid.slope * scorer(probes, in_turn), history, seed)
+    points = fit_points(lambda probes: sigmoid.slope * scorer(probes, map_in_turn), history, seed)
     metrics.loc[len(metrics)] = [name, "reasons_r2", "training", points.fidelity, 0.0, len(history)]
     return Scorecard(name, scorer, sigmoid, points, settings.grade_bounds), metrics
 
@@ -84,7 +84,7 @@ def choose(validation: Validation, settings: CreditSettings) -> str:
     figures = validation.figures().round(9)
     allowed = figures.loc[list(SERVABLE) if settings.model == "best" else [settings.model]]
     better = allowed[(allowed.brier < figures.brier[BASELINE]) & (allowed.auc_low > 0.5)]
-    if better.empty or validation.judged.sum() < MIN_JUDGED_ROWS:
+    if better.empty or validation.evaluated.sum() < MIN_EVALUATED_ROWS:
         return BASELINE
     return str(better.auc.idxmax())
 
@@ -95,5 +95,5 @@ def _metric_rows(validation: Validation) -> pd.DataFrame:
     return rows.assign(
         segment=validation.segment,
         baseline=rows.metric.map(figures.loc[BASELINE]),
-        sample_size=validation.judged.sum(),
+        sample_size=validation.evaluated.sum(),
     )[METRICS]

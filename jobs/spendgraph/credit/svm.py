@@ -9,8 +9,8 @@ from sklearn.metrics.pairwise import polynomial_kernel, rbf_kernel
 from sklearn.svm import SVC
 
 from spendgraph.core.metrics import auc
+from spendgraph.credit.mapping import Mapper
 from spendgraph.credit.sampling import merchant_folds
-from spendgraph.credit.spread import Spread
 
 # Both grids start at their smoothest value, which wins a tie.
 PENALTIES = (0.3, 1.0, 3.0, 10.0, 30.0)
@@ -68,7 +68,7 @@ def tune(
     defaulted: np.ndarray,
     merchants: np.ndarray,
     rng: np.random.Generator,
-    spread: Spread,
+    mapper: Mapper,
 ) -> Svm:
     """The unfitted SVM with the best mean AUC over five folds of merchants."""
     total_variance = matrix.var(axis=0).sum() or 1.0
@@ -76,7 +76,7 @@ def tune(
     folds = merchant_folds(defaulted, merchants, rng)
     if len(folds) < 2:
         return machines[0]
-    aucs = np.array(spread(partial(_auc_by_penalty, matrix, defaulted, folds), machines))
+    aucs = np.array(mapper(partial(_auc_by_penalty, matrix, defaulted, folds), machines))
     machine, penalty = np.unravel_index(aucs.round(9).argmax(), aucs.shape)
     return machines[machine].set_params(penalty=PENALTIES[penalty])
 

@@ -28,6 +28,13 @@ def with_consent(rows: DataFrame, customers: DataFrame, settings: MarketingSetti
 
 
 def consenting(rows: DataFrame, customers: DataFrame, settings: MarketingSettings) -> DataFrame:
+    """The rows of customers who consent.
+
+    >>> rows = spark.createDataFrame([("ann",), ("bob",)], ["customer_id"])
+    >>> refusals = spark.createDataFrame([("bob", False)], ["customer_id", "marketing_consent"])
+    >>> consenting(rows, refusals, MarketingSettings(consent="assume")).collect()
+    [Row(customer_id='ann')]
+    """
     return with_consent(rows, customers, settings).where("consents").drop("consents")
 
 

@@ -10,17 +10,17 @@ from pyspark.sql import functions as F
 lazy from sklearn.isotonic import IsotonicRegression
 
 from spendgraph.core import metrics
-from spendgraph.core.frames import cents, sample_by, side_by_side, to_pandas
+from spendgraph.core.frames import cents, map_in_threads, sample_by, to_pandas
 from spendgraph.core.models import Trained
 from spendgraph.core.training import fit_forest
 from spendgraph.customers.consent import consenting, marketable_outlets, sampled
 from spendgraph.customers.model import DEMOGRAPHICS, KNOTS, TRAITS, LikelihoodModel
 from spendgraph.customers.profiles import days_ago
-from spendgraph.kernels import habits
+from spendgraph.kernels import rfm
 from spendgraph.kernels.drift import Reference
 from spendgraph.kernels.forest import Forest
 from spendgraph.kernels.groups import distinct
-from spendgraph.kernels.habits import HISTORY_DAYS, MONTH_DAYS
+from spendgraph.kernels.rfm import HISTORY_DAYS, MONTH_DAYS
 from spendgraph.merchants.trade import described, tally
 from spendgraph.settings import LikelihoodSettings, MarketingSettings
 
@@ -32,7 +32,7 @@ HORIZONS_DAYS = (1, 3, 7, 14, 45, 60, 90, 180, 360)
 _MIN_HISTORY_DAYS = 2 * MONTH_DAYS
 SHORTAGE = (
     f"The likelihood forest needs {_MIN_HISTORY_DAYS + 2 * MONTH_DAYS} days of history, and "
-    f"{metrics.MIN_JUDGED_ROWS} customer-category pairs to be judged on."
+    f"{metrics.MIN_EVALUATED_ROWS} customer-category pairs to be judged on."
 )
 
 
@@ -56,7 +56,7 @@ def examples(
     bought = to_pandas(rows.select("customer_id", "category", days_ago(as_of), cents()))
     customer, ids = pd.factorize(bought["customer_id"], sort=True)
     category, names = pd.factorize(bought["category"], sort=True)
-    history = habits.Purchases(customer, category, *bought[["days_ago", "cents"]].to_numpy(int).T)
+    history = rfm.Purchases(customer, category, *bought[["days_ago", "cents"]].to_numpy(int).T)
 
     # Popularity is a feature, so it too must not have seen the month that judges the forest.
     past = history.as_of(MONTH_DAYS)
@@ -77,23 +77,23 @@ def examples(
 
     span = int(history.days_ago.max(initial=0)) + 1
     cutoffs = [ago for ago in CUTOFFS_DAYS_AGO if span - ago >= _MIN_HISTORY_DAYS]
-    is_open = habits.commonest(popularity, settings.open_categories)
+    is_open = rfm.commonest(popularity, settings.open_categories)
 
     def at_cutoff(ago: int) -> pd.DataFrame:
-        found = habits.habits(history.as_of(ago), popularity, is_open, span - ago)
+        found = rfm.rfm_features(history.as_of(ago), popularity, is_open, span - ago)
         return pd.DataFrame(model.features(found, people), dtype=np.float32).assign(
             cutoff=ago,
             category=pd.Categorical.from_codes(found.category, names),
-            wait=habits.days_to_next(history, ago, found, len(names)),
+            wait=rfm.days_to_next(history, ago, found, len(names)),
         )
 
-    frames = side_by_side(at_cutoff, cutoffs)
+    frames = map_in_threads(at_cutoff, cutoffs)
     return pd.concat(frames, ignore_index=True) if frames else pd.DataFrame({"cutoff": []}), model
 
 
 def feature_names(rows: pd.DataFrame, settings: LikelihoodSettings) -> list[str]:
     names = [column for column in rows.columns if column not in ("cutoff", "category", "wait")]
-    paper = (*habits.PAPER_FEATURES, *DEMOGRAPHICS)
+    paper = (*rfm.PAPER_FEATURES, *DEMOGRAPHICS)
     return [name for name in names if settings.features == "habits" or name in paper]
 
 
@@ -120,7 +120,7 @@ def _at_most(rows: pd.DataFrame, limit: int, seed: int) -> pd.DataFrame:
     return rows.sample(limit, random_state=seed).sort_index() if len(rows) > limit else rows
 
 
-def _lessons(rows: pd.DataFrame, limit: int, names: list[str], seed: int) -> pd.DataFrame:
+def _training_sample(rows: pd.DataFrame, limit: int, names: list[str], seed: int) -> pd.DataFrame:
     """A sample that favours rows whose outcome is in doubt, since they teach the most.
 
     It goes by a feature, so it biases no forest that sees that feature.
@@ -138,10 +138,10 @@ def split(
     rows: pd.DataFrame, settings: LikelihoodSettings, seed: int
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The latest cut-off, and a sample of the earlier ones. With too few of either, no rows."""
-    judged, earlier = rows[rows["cutoff"] == MONTH_DAYS], rows[rows["cutoff"] > MONTH_DAYS]
-    if min(len(judged), len(earlier)) < metrics.MIN_JUDGED_ROWS:
-        return judged[:0], earlier[:0]
-    return judged, _at_most(earlier, settings.max_training_rows, seed)
+    evaluated, earlier = rows[rows["cutoff"] == MONTH_DAYS], rows[rows["cutoff"] > MONTH_DAYS]
+    if min(len(evaluated), len(earlier)) < metrics.MIN_EVALUATED_ROWS:
+        return evaluated[:0], earlier[:0]
+    return evaluated, _at_most(earlier, settings.max_training_rows, seed)
 
 
 def train(
@@ -163,18 +163,22 @@ def train(
     spark = purchases.sparkSession
     sales, outlets = marketable_outlets(purchases, customers, merchants, identities, marketing)
     rows, model = examples(sales, customers, outlets, as_of, settings, seed)
-    judged, earlier = split(rows, settings, seed)
+    evaluated, earlier = split(rows, settings, seed)
     measured: list[tuple] = []
     reference = None
-    if judged.empty:
+    if evaluated.empty:
         log.info("The baseline serves. %s", SHORTAGE)
     else:
         names, limit = feature_names(rows, settings), settings.max_training_rows
-        model.forest = fit(spark, _lessons(earlier, limit // 4, names, seed), names, settings, seed)
-        measured = _judge(model, judged)
+        model.forest = fit(
+            spark, _training_sample(earlier, limit // 4, names, seed), names, settings, seed
+        )
+        measured = _validation_metrics(model, evaluated)
         *_, forest_rmse, baseline_rmse, _ = measured[0]
         if forest_rmse < baseline_rmse:
-            model.forest = fit(spark, _lessons(rows, limit, names, seed), names, settings, seed)
+            model.forest = fit(
+                spark, _training_sample(rows, limit, names, seed), names, settings, seed
+            )
             measured += metrics.importances(model.forest, min(len(rows), limit))
         else:
             log.info(
@@ -193,7 +197,7 @@ def train(
     )
 
 
-def judge(
+def served_metrics(
     scores: DataFrame,
     catalogue: DataFrame,
     purchases: DataFrame,
@@ -223,7 +227,7 @@ def judge(
     return metrics.as_served(rows, "bought", "likelihood", **measures)
 
 
-def _judge(model: LikelihoodModel, rows: pd.DataFrame) -> list[tuple]:
+def _validation_metrics(model: LikelihoodModel, rows: pd.DataFrame) -> list[tuple]:
     bought = (rows["wait"] <= MONTH_DAYS).to_numpy()
     chance, baseline = model.predict(rows), rows["months"].to_numpy(float)
     buyers = (rows["purchases"] > 0).to_numpy()
@@ -254,7 +258,7 @@ def _horizon_curves(chance: np.ndarray, rows: pd.DataFrame) -> dict[int, list[fl
     curves = {MONTH_DAYS: KNOTS}
     for days in HORIZONS_DAYS:
         matured = (rows["cutoff"] >= days).to_numpy()
-        if matured.sum() >= metrics.MIN_JUDGED_ROWS:
+        if matured.sum() >= metrics.MIN_EVALUATED_ROWS:
             fitted = IsotonicRegression(out_of_bounds="clip")
             curve = fitted.fit(chance[matured], rows["wait"][matured] <= days).predict(KNOTS)
             shorter = curves[max(known for known in curves if known < days)] if days > 1 else 0

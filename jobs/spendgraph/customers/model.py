@@ -5,7 +5,7 @@ import pandas as pd
 from pydantic import BaseModel
 
 from spendgraph.kernels.forest import Forest
-from spendgraph.kernels.habits import MONTH_DAYS, Habits
+from spendgraph.kernels.rfm import MONTH_DAYS, RfmFeatures
 
 KNOTS = np.linspace(0, 1, 41) ** 2
 """The 30-day likelihoods at which a horizon's curve is kept."""
@@ -27,7 +27,7 @@ class LikelihoodModel(BaseModel):
     def name(self) -> str:
         return "forest" if self.forest else "baseline"
 
-    def features(self, rows: Habits, people: pd.DataFrame) -> dict[str, np.ndarray]:
+    def features(self, rows: RfmFeatures, people: pd.DataFrame) -> dict[str, np.ndarray]:
         """The habits and, if asked for, the demographics; `people` is in customer number order."""
         if not self.levels:
             return rows.features

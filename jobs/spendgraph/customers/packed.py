@@ -18,7 +18,7 @@ from spendgraph import tables
 from spendgraph.core.blocks import Blocks, bucket_count, parcels
 from spendgraph.core.cadence import DAY
 from spendgraph.core.frames import thousandths
-from spendgraph.kernels.habits import HISTORY_DAYS
+from spendgraph.kernels.rfm import HISTORY_DAYS
 
 _SELLER = ("merchant_id", "mcc", "category")
 _COLUMNS = ["customer_id", "date", "seller", "thousandths"]

@@ -21,7 +21,7 @@ from spendgraph.customers.consent import allowed_outlets, consents
 from spendgraph.customers.model import DEMOGRAPHICS, LikelihoodModel
 from spendgraph.customers.packed import Year, cents_of, within_the_year
 from spendgraph.customers.segments import floors_by_category, segments
-from spendgraph.kernels import habits
+from spendgraph.kernels import rfm
 from spendgraph.kernels.drift import Reference
 from spendgraph.kernels.groups import median_by
 from spendgraph.merchants.trade import located
@@ -161,7 +161,7 @@ class Profiler:
             as_of,
             marketing,
             list(names),
-            habits.commonest(trade, open_categories) & (trade > 0),
+            rfm.commonest(trade, open_categories) & (trade > 0),
             1 if pd.isna(first) else (as_of - first.date()).days + 1,
             pc.list_flatten(outlets["sellers"]).combine_chunks(),
             category[shop],
@@ -184,9 +184,9 @@ class Profiler:
             (np.datetime64(self.as_of) - sales["date"].to_numpy()).astype(np.int16),
             cents_of(sales),
         )
-        history = habits.Purchases(*(column[columns[1] >= 0] for column in columns))
+        history = rfm.Purchases(*(column[columns[1] >= 0] for column in columns))
         popularity = np.array([self.model.popularity.get(name, 0) for name in self.categories])
-        found = habits.habits(history, popularity, self.is_open, self.observed_days)
+        found = rfm.rfm_features(history, popularity, self.is_open, self.observed_days)
         traits = pd.DataFrame()
         if self.model.levels:
             traits = people.to_pandas().set_index("customer_id").reindex(ids.to_pylist())

@@ -10,11 +10,11 @@ from pyspark.sql import functions as F
 from spendgraph import tables
 from spendgraph.core.cadence import LONG_AGO
 from spendgraph.core.declare import Table
-from spendgraph.core.frames import arrow_table, as_frame, side_by_side
+from spendgraph.core.frames import arrow_table, as_frame, map_in_threads
 from spendgraph.customers.consent import is_sensitive, usually_sensitive
+from spendgraph.ingest.parse_cell import decimals
 from spendgraph.ingest.parts import Write
 from spendgraph.ingest.sources import SOURCES
-from spendgraph.ingest.spellings import decimals
 from spendgraph.ingest.stage import Ready
 from spendgraph.runtime.ledger import Delivery, SourceState, by_outcome
 from spendgraph.runtime.warehouse import Warehouse
@@ -57,7 +57,7 @@ def commit(warehouse: Warehouse, sources: list[Ready]) -> None:
             for write in (write for write in writes if write.table is table):
                 warehouse.write(table, write.rows, replacing=write.replacing)
 
-        side_by_side(write_all, dict.fromkeys(write.table for write in writes))
+        map_in_threads(write_all, dict.fromkeys(write.table for write in writes))
         for write in writes:
             if write.days:
                 ledger.touch(write.table.name, list(write.days))

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field, replace
 
 from spendgraph.core.errors import UserError
-from spendgraph.ingest.spellings import currency_codes, decimals
+from spendgraph.ingest.parse_cell import currency_codes, decimals
 from spendgraph.settings import Source
 
 _PLAIN_LEAD = 5  # fewer cells may be typing slips, and must not turn the ambiguous ones round

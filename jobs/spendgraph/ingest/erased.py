@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from spendgraph.core.errors import UserError
-from spendgraph.ingest.spellings import read_id
+from spendgraph.ingest.parse_cell import read_id
 from spendgraph.ingest.values import each_distinct
 from spendgraph.runtime.ledger import Ledger
 from spendgraph.settings import Settings

@@ -13,8 +13,8 @@ import numpy as np
 import pyarrow as pa
 
 from spendgraph.core.errors import UserError
+from spendgraph.ingest.parse_cell import is_unit
 from spendgraph.ingest.sources import SOURCES, STAND_INS
-from spendgraph.ingest.spellings import is_unit
 from spendgraph.settings import Source
 
 EXTRA = "extra_"

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 
 from spendgraph.core import mcc
 from spendgraph.core.errors import UserError
-from spendgraph.ingest import sources, spellings, values
+from spendgraph.ingest import parse_cell, sources, values
 from spendgraph.ingest.conventions import Conventions, currency_name, may_be
 from spendgraph.ingest.erased import Erasures
 from spendgraph.ingest.layout import EXTRA, TRAILER, UNKNOWN, Cells, header_key, snake
@@ -157,7 +157,7 @@ class Parser:
         if kind == "indicator":
             return pc.coalesce(value.cast(pa.string()), reading.text or value.cast(pa.string()))
         if kind in ("money", "discount"):
-            own = spellings.decimals(chosen.currency)
+            own = parse_cell.decimals(chosen.currency)
             if self.source.minor_units:  # 4.60 is no count of cents
                 is_whole = pc.equal(pc.floor(value), value)
                 value = pc.if_else(is_whole, pc.divide(value, 10**own), None)
@@ -260,7 +260,7 @@ class Parser:
             def kind(text: str) -> str:
                 if may_be(currency_name(text), currency_name(kept)):
                     return "ours"
-                return "foreign" if spellings.currency_codes(text) else "unknown"
+                return "foreign" if parse_cell.currency_codes(text) else "unknown"
 
             (currency,) = each_distinct(columns["currency"], kind, pa.string())
             yield "excluded", "currency", pc.equal(currency, "foreign")

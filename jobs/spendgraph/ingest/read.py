@@ -24,8 +24,8 @@ import pyarrow.parquet as pq
 from spendgraph.core.errors import UserError
 from spendgraph.ingest import delimited, workbooks
 from spendgraph.ingest.layout import HEADER_ROWS, Cells, Layout, MissingColumns, Origin
+from spendgraph.ingest.parse_cell import plain
 from spendgraph.ingest.sources import NUMERIC, SOURCES, WATCHED
-from spendgraph.ingest.spellings import plain
 
 BATCH_ROWS = 200_000
 _BATCH_BYTES = 16 * 2**20

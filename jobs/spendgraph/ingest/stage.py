@@ -22,9 +22,9 @@ from spendgraph.ingest.discover import Landed
 from spendgraph.ingest.layout import Cells, Origin
 from spendgraph.ingest.merge import merge
 from spendgraph.ingest.parse import Parser
+from spendgraph.ingest.parse_cell import decimals
 from spendgraph.ingest.parts import Write
 from spendgraph.ingest.sources import SOURCES
-from spendgraph.ingest.spellings import decimals
 from spendgraph.ingest.summary import Group, Summary, parse
 from spendgraph.runtime.ledger import SourceState, fingerprint
 from spendgraph.runtime.warehouse import Warehouse

@@ -13,8 +13,8 @@ import pyarrow.compute as pc
 from spendgraph.ingest.conventions import Evidence, currency_name
 from spendgraph.ingest.layout import Cells, Layout
 from spendgraph.ingest.parse import Parser
+from spendgraph.ingest.parse_cell import suggests_year_first
 from spendgraph.ingest.sources import NUMERIC, TIMES, WATCHED
-from spendgraph.ingest.spellings import suggests_year_first
 from spendgraph.ingest.values import Reading, is_true
 
 SCALE = 10_000

@@ -1,6 +1,6 @@
 """A column of cells as typed values. Cells are text or, from Parquet and tables, already typed.
 
-Plain cells are read a column at a time. Each distinct other one goes through spellings.py.
+Plain cells are read a column at a time. Each distinct other one goes through parse_cell.py.
 """
 
 import re
@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from spendgraph.ingest import spellings
+from spendgraph.ingest import parse_cell
 from spendgraph.ingest.sources import CHOICES, NUMERIC
 
 _NO_TEXT = pa.array(["", "NULL", "null", "\\N"])
@@ -60,7 +60,7 @@ def read_text(cells: pa.Array, kind: str = "text") -> pa.Array:
     """Trimmed; null if it is blank, or says that it is."""
     if pa.types.is_floating(cells.type):  # pandas keeps ids and codes with gaps as floats
         exact_below = 2**24 if cells.type == pa.float32() else 1e15
-        return each_distinct(cells, partial(spellings.plain, limit=exact_below), pa.string())[0]
+        return each_distinct(cells, partial(parse_cell.plain, limit=exact_below), pa.string())[0]
     if pa.types.is_duration(cells.type):  # and times of day as durations
         cells = cells.cast(pa.duration("us"), safe=False).cast(pa.int64()).cast(pa.time64("us"))
     if isinstance(cells.type, pa.BaseExtensionType):  # such as a UUID
@@ -69,7 +69,7 @@ def read_text(cells: pa.Array, kind: str = "text") -> pa.Array:
     if kind == "text" and holds(text):
         (text,) = each_distinct(text, partial(unicodedata.normalize, "NFC"), pa.string())
     elif kind not in ("text", "id", "reference") and holds(text, b"'", b"="):
-        (text,) = each_distinct(text, spellings.unmarked, pa.string())
+        (text,) = each_distinct(text, parse_cell.unmarked, pa.string())
     text = pc.utf8_trim(text, " \t\r\n\0\u00a0\ufeff")
     if kind == "reference":
         blank = pc.or_(pc.equal(text, ""), pc.match_substring_regex(text, _NO_REFERENCE))
@@ -97,10 +97,12 @@ def read_column(cells: pa.Array, kind: str) -> Reading:
         return _numbers(text, kind)
     if kind in ("id", "reference"):
         if holds(text, b"'", b"=", b".0"):
-            value = read_text(each_distinct(text, spellings.read_id, pa.string())[0], kind)
+            value = read_text(each_distinct(text, parse_cell.read_id, pa.string())[0], kind)
         return Reading(is_true(value.is_valid()), value, value, text=text)
     if kind != "text":
-        read = partial(spellings.read_choice, kind) if kind in CHOICES else spellings.READERS[kind]
+        read = (
+            partial(parse_cell.read_choice, kind) if kind in CHOICES else parse_cell.READERS[kind]
+        )
         typed = {"flag": pa.bool_(), "degrees": pa.float64()}.get(kind, pa.string())
         (value,) = each_distinct(text, read, typed)
     return Reading(is_true(text.is_valid()), value, value)
@@ -114,7 +116,7 @@ def _finite(numbers: np.ndarray) -> pa.Array:
 def _numbers(text: pa.Array, kind: str) -> Reading:
     is_plain = pc.match_substring_regex(text, r"^-?\d+(\.\d\d?)?$")
     plain = pc.if_else(is_plain, text, None).cast(pa.float64())
-    read, types = partial(spellings.read_number, kind), (pa.float64(), pa.float64(), pa.string())
+    read, types = partial(parse_cell.read_number, kind), (pa.float64(), pa.float64(), pa.string())
     others = pc.if_else(is_plain, None, text)
     point, comma, unit, is_credit = each_distinct(others, read, *types, pa.bool_())
     whole = pc.if_else(pc.match_substring(text, "."), None, plain)
@@ -151,7 +153,7 @@ def read_times(
     spaced = pc.replace_substring_regex(spaced, r"^(\D+\d+) (\d+:.*) (\d{4})$", r"\1 \3 \2")
     parts = pc.extract_regex(spaced, _DAY_AND_CLOCK)
     day, clock = pc.struct_field(parts, "day"), pc.struct_field(parts, "clock")
-    read_day = cache(partial(spellings.read_day, date_format=date_format))
+    read_day = cache(partial(parse_cell.read_day, date_format=date_format))
     is_split = is_true(each_distinct(day, lambda d: read_day(d) != (None, None), pa.bool_())[0])
     day = pc.if_else(is_split, day, text)
     month_first, day_first = each_distinct(day, read_day, pa.float64(), pa.float64())
@@ -181,7 +183,7 @@ def read_times(
 
 
 def _clocks(cells: pa.Array, timezone: str) -> tuple[pa.Array, pa.Array]:
-    read = partial(spellings.read_clock, timezone=timezone)
+    read = partial(parse_cell.read_clock, timezone=timezone)
     seconds, zones = each_distinct(cells, read, pa.float64(), pa.string())
     return pc.if_else(cells.is_null(), 0, seconds), zones
 

@@ -106,7 +106,7 @@ def path_measures(
     busiest = np.argsort(-np.diff(lengths.indptr), kind="stable")[
         : min(LOCAL_HUBS, _HUB_CELLS // n)
     ]
-    hubs = shortest_paths.survey_hubs(graph, busiest)
+    hubs = shortest_paths.paths_from_hubs(graph, busiest)
     is_source = np.isin(np.arange(n), sources)
     local = shortest_paths.local_dependency(graph, hubs, np.flatnonzero(sampled & is_source))
     far = np.where(dependency > local * (1 + 1e-9), dependency - local, 0)

@@ -24,6 +24,11 @@ def draw(
 
     A customer gets at most one offer from a merchant. A held-out row that comes up gets the rank
     that it would have had, and the next row takes that place.
+
+    >>> one_customer, merchants, everyone = np.zeros(3, int), np.arange(3), np.ones(3, bool)
+    >>> held_out = np.array([True, False, False])
+    >>> draw(one_customer, merchants, np.array([0.1, 0.2, 0.3]), everyone, held_out, 1).tolist()
+    [1, 1, 0]
     """
     rank = np.zeros(len(customer), np.int64)
     served_to = np.full(merchant.max() + 1 if len(merchant) else 0, -1)

@@ -5,9 +5,9 @@ from math import ceil, floor, sqrt
 
 import numpy as np
 
-from spendgraph.kernels.response import History, Priors, Response, learn_response
+from spendgraph.kernels.response import FunnelHistory, Priors, Response, learn_response
 
-__all__ = ["Forecast", "History", "Pace", "Priors", "Terms", "forecast", "pace"]
+__all__ = ["Forecast", "FunnelHistory", "Pace", "Priors", "Terms", "forecast", "pace"]
 
 FRONT_LOADING = 1.2  # audiences tire, so run a little ahead of an even spread
 NIGHT_SHARE = 0.5  # of what is left, the most that one night may take if response is high
@@ -65,7 +65,7 @@ class Cap:
         return fees + rewards * self.counts_rewards
 
 
-def pace(terms: Terms, history: History, priors: Priors = DEFAULT_PRIORS) -> Pace:
+def pace(terms: Terms, history: FunnelHistory, priors: Priors = DEFAULT_PRIORS) -> Pace:
     """Tonight's quota, the money spent and committed, and how the campaign is doing."""
     response = learn_response(
         history, terms.days_total, terms.days_gone, terms.prior_reward, priors
@@ -87,7 +87,7 @@ def pace(terms: Terms, history: History, priors: Priors = DEFAULT_PRIORS) -> Pac
     )
 
 
-def _is_silent(history: History) -> bool:
+def _is_silent(history: FunnelHistory) -> bool:
     """Whether this campaign's own events have stopped, to judge by how many its offers brought."""
     offers = np.asarray(history.offers)
     events = [np.asarray(step) for step in (history.impressions, history.acceptances)]
@@ -102,7 +102,7 @@ def forecast(terms: Terms, priors: Priors = DEFAULT_PRIORS, offered_share: float
 
     Each night, `offered_share` of the customers who have not yet accepted get the offer.
     """
-    response = learn_response(History(), terms.days_total, 0, terms.prior_reward, priors)
+    response = learn_response(FunnelHistory(), terms.days_total, 0, terms.prior_reward, priors)
     views = offered_share * priors.impressions_per_offer
     declines = np.exp(-views * priors.acceptances_per_impression)
     accepting = terms.audience_size * (1 - declines) * declines ** np.arange(terms.days_total)
@@ -173,7 +173,7 @@ def _quota(cap: Cap, terms: Terms, response: Response) -> int:
 
 def _reason(
     terms: Terms,
-    history: History,
+    history: FunnelHistory,
     response: Response,
     priors: Priors,
     tightest: str | None,

@@ -27,7 +27,7 @@ class Priors:
 
 
 @dataclass(frozen=True)
-class History:
+class FunnelHistory:
     """What is known of a campaign. A missing day counts as 0."""
 
     # One value a day.
@@ -76,7 +76,7 @@ class Response:
 
 
 def learn_response(
-    history: History, days_total: int, days_gone: int, prior_reward: float, priors: Priors
+    history: FunnelHistory, days_total: int, days_gone: int, prior_reward: float, priors: Priors
 ) -> Response:
     """Estimate each step of the funnel, and what is still to come from the offers already made."""
     days = max(days_gone, 1)

@@ -151,7 +151,7 @@ class Hubs(NamedTuple):
     column: np.ndarray
 
 
-def survey_hubs(graph: Graph, vertices: np.ndarray) -> Hubs:
+def paths_from_hubs(graph: Graph, vertices: np.ndarray) -> Hubs:
     n = len(graph.indptr) - 1
     shape = (n, len(vertices))
     hubs = Hubs(np.empty(shape), np.empty(shape), np.full(n, -1))

@@ -8,6 +8,9 @@ def tier_floors(values: np.ndarray, *, logarithms: bool) -> tuple[float, float]:
     """The smallest value of the medium tier and of the high one.
 
     With two distinct values they are low and high; with one, it is medium.
+
+    >>> [int(n) for n in tier_floors(np.array([1, 1, 2, 10, 11, 50]), logarithms=False)]
+    [10, 50]
     """
     distinct, weights = np.unique(values, return_counts=True)
     if len(distinct) < 3:

@@ -96,7 +96,7 @@ def _trade(monthly: DataFrame) -> DataFrame:
 
 
 def movement(merchants: DataFrame) -> DataFrame:
-    """tables.MOVEMENT_FEATURES, but for the neighbours', from each one's trade and custom."""
+    """tables.MOVEMENT_FEATURES, but for the neighbours', from trade and customer counts."""
     sales, counts = (
         [F.col(f"{name}_{ago}") for ago in range(PERIOD_MONTHS)] for name in ("sales", "purchases")
     )

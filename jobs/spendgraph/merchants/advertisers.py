@@ -77,7 +77,7 @@ class Advertisers:
         return is_unsettled or any(day >= since for day in days)
 
     def brand(self, merchant_id: str) -> str:
-        """The id itself, unless it is surely of one of these advertisers' brands."""
+        """Its brand_id if it surely belongs to one of these advertisers' brands, else the id."""
         return self._brand.get(merchant_id, merchant_id)
 
     def related(self) -> set[str]:

@@ -89,7 +89,11 @@ def signs(f: pd.DataFrame) -> pd.DataFrame:
 
 
 def simple_rule(f: pd.DataFrame) -> np.ndarray:
-    """From the last 6 months over the 6 before: an even chance where they are down to a quarter."""
+    """From the last 6 months over the 6 before: an even chance where they are down to a quarter.
+
+    >>> simple_rule(pd.DataFrame({"revenue": [100, 25], "revenue_bar": 100})).tolist()
+    [0.2, 0.5]
+    """
     return (1 / (1 + 4 * f["revenue"].clip(lower=0) / f["revenue_bar"])).to_numpy()
 
 

@@ -9,7 +9,7 @@ from pyspark.sql import functions as F
 from scipy.sparse import csr_array
 
 from spendgraph.core.errors import UserError
-from spendgraph.core.frames import local_frame, spread
+from spendgraph.core.frames import local_frame, map_on_executors
 from spendgraph.kernels.node2vec import align, node2vec
 from spendgraph.merchants.activity import KEY
 from spendgraph.merchants.network import adjacency, snapshot_slices
@@ -43,7 +43,7 @@ def aligned_vectors(
         )
     weights, snapshots = stored_graph(vertices, edges), snapshot_slices(vertices)
     graphs = [weights[rows, rows].sorted_indices() for rows in snapshots]
-    fitted = spread(
+    fitted = map_on_executors(
         edges.sparkSession, partial(node2vec, **settings.model_dump(), seed=seed), graphs
     )
     ids = [vertices["merchant_id"].iloc[rows] for rows in snapshots]

@@ -6,13 +6,13 @@ from pyspark.sql import functions as F
 
 from spendgraph import tables
 from spendgraph.core.blocks import Blocks
-from spendgraph.core.frames import local_frame, no_rows, to_pandas, together
+from spendgraph.core.frames import in_threads, local_frame, no_rows, to_pandas
 from spendgraph.merchants import activity, context, network
 from spendgraph.merchants.activity import KEY
 from spendgraph.merchants.graph import merchant_graph, named_edges
 from spendgraph.merchants.outlets import at_outlets, one_per_outlet
 from spendgraph.merchants.trade import located
-from spendgraph.merchants.visits import custom
+from spendgraph.merchants.visits import customer_counts
 from spendgraph.settings import MerchantSettings
 
 _VERTEX = ("id", *KEY, "kind", "area", "purchase_slope", "purchase_growth")
@@ -56,7 +56,9 @@ def snapshots(
 
     sales = activity.sales_by_vertex(purchases, F.broadcast(eligible))
     blocks = Blocks.by("customer", sales=sales, people=context.people(customers)).cache()
-    shops = activity.movement(eligible.join(custom(blocks), "id", how="inner")).checkpoint()
+    shops = activity.movement(
+        eligible.join(customer_counts(blocks), "id", how="inner")
+    ).checkpoint()
     graph, edges = merchant_graph(F.broadcast(shops.select(*_VERTEX)), layout, blocks, settings)
 
     def on_the_executors() -> DataFrame:
@@ -66,7 +68,7 @@ def snapshots(
         return rows.join(near, "id", how="left").checkpoint()
 
     months = network.snapshot_slices(layout)
-    centralities, rows = together(
+    centralities, rows = in_threads(
         lambda: network.centralities(graph.edges, edges, months, settings, seed), on_the_executors
     )
     names = shops.select(F.col("id").alias("first"), F.col("merchant_id").alias("component"))
@@ -83,7 +85,7 @@ def _code(column: str) -> Column:
 
 
 def _with_lone_outlets(rows: DataFrame) -> DataFrame:
-    """One that shares no customer has no diversity, if its own kind or area shows them known."""
+    """An outlet with no neighbours has zero diversity, unless its own kind or area is unknown."""
     is_alone = F.col("degree").isNull()
     diversities = {
         name: F.when(is_alone & F.col(own).isNotNull(), 0).otherwise(F.col(name))

@@ -7,7 +7,7 @@ from spendgraph.core.blocks import Blocks
 from spendgraph.core.frames import cents, revenue
 from spendgraph.merchants.activity import KEY
 from spendgraph.merchants.outlets import at_outlets
-from spendgraph.merchants.visits import custom, customer_hash
+from spendgraph.merchants.visits import customer_counts, customer_hash
 
 MEASURES = ("revenue", "purchases", "customers")
 
@@ -27,7 +27,7 @@ def performance_labels(
         revenue().alias("next_revenue"), F.count_if(is_sale).alias("next_purchases")
     )
     sales = after.where(is_sale).select(customer_hash(), number, cents())
-    buyers = custom(Blocks.by("customer", sales=sales))
+    buyers = customer_counts(Blocks.by("customer", sales=sales))
     outcomes = totals.join(
         buyers.select("id", F.col("customers").alias("next_customers")), "id", how="left"
     )
@@ -41,7 +41,13 @@ def performance_labels(
 
 
 def labelled(changes: DataFrame) -> DataFrame:
-    """Well if all three changes are at least the peers' medians, poor if none is, else medium."""
+    """Well if all three changes are at least the peers' medians, poor if none is, else medium.
+
+    >>> rows = [(0, "cafes", n, n, n) for n in (-0.5, 0.5)]
+    >>> names = ["as_of", "peers", *(f"{measure}_change" for measure in MEASURES)]
+    >>> [row.label for row in labelled(spark.createDataFrame(rows, names)).sort(names).collect()]
+    ['poor', 'well']
+    """
     peers = Window.partitionBy("as_of", "peers")
     points = sum(
         (

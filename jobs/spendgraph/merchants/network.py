@@ -12,7 +12,7 @@ from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 from scipy.sparse import coo_array, csr_array, triu
 
-from spendgraph.core.frames import local_frame, spread, to_pandas
+from spendgraph.core.frames import local_frame, map_on_executors, to_pandas
 from spendgraph.kernels import centrality
 from spendgraph.merchants.large_graph import LargeGraph
 from spendgraph.settings import MerchantSettings
@@ -133,7 +133,7 @@ def _path_measures(
     work = [
         (n, block) for n, s in enumerate(sources) for block in np.array_split(s, _SOURCE_BLOCKS)
     ]
-    found = spread(spark, partial(_path_sums, shared), work)
+    found = map_on_executors(spark, partial(_path_sums, shared), work)
     shared.destroy()
     sums = map(list, batched(found, _SOURCE_BLOCKS, strict=True))
     names = ("betweenness", "closeness", "path_error")

@@ -10,7 +10,13 @@ from spendgraph.merchants.advertisers import COLUMNS, Advertisers
 
 
 def at_outlets(rows: DataFrame, identities: DataFrame, *by: str) -> DataFrame:
-    """The rows, with the outlet as their merchant_id. For many dates at once, go `by` as_of."""
+    """The rows, with the outlet as their merchant_id. For many dates at once, go `by` as_of.
+
+    >>> sales = spark.createDataFrame([("CAFE 2",), ("NEW",)], ["merchant_id"])
+    >>> identities = spark.createDataFrame([("CAFE 2", "CAFE")], ["merchant_id", "outlet_id"])
+    >>> sorted(row.merchant_id for row in at_outlets(sales, identities).collect())
+    ['CAFE', 'NEW']
+    """
     keys = [*by, "merchant_id"]
     moved = identities.where(F.col("outlet_id") != F.col("merchant_id")).select(*keys, "outlet_id")
     return (

@@ -16,7 +16,7 @@ from spendgraph.core.blocks import Blocks
 from spendgraph.core.cadence import month_end
 from spendgraph.core.frames import sample_by, to_pandas
 from spendgraph.core.metrics import (
-    MIN_JUDGED_ROWS,
+    MIN_EVALUATED_ROWS,
     as_served,
     auc,
     calibration,
@@ -31,7 +31,7 @@ from spendgraph.kernels.node2vec import align
 from spendgraph.merchants import reasons
 from spendgraph.merchants.activity import KEY, MAX_TRAINING_OUTLETS, PERIOD_MONTHS
 from spendgraph.merchants.embeddings import aligned_vectors
-from spendgraph.merchants.perspective import perspective
+from spendgraph.merchants.peer_features import peer_features
 from spendgraph.settings import PerformanceSettings
 
 log = logging.getLogger(__name__)
@@ -107,15 +107,15 @@ def train(
         labels = labels.join(features, "merchant_id", how="semi")
     rows = labelled_snapshots(features, labels)
     matured, latest = rows["label"].notna(), month_end(as_of, PERIOD_MONTHS)
-    judged = matured & (rows["as_of"] == latest)
+    evaluated = matured & (rows["as_of"] == latest)
     earlier = matured & (rows["as_of"] <= month_end(latest, PERIOD_MONTHS))
     baseline = Trained("baseline", _category_shares(rows[matured]))
-    if judged.sum() < MIN_JUDGED_ROWS or not earlier.any():
+    if evaluated.sum() < MIN_EVALUATED_ROWS or not earlier.any():
         log.info(
             "The baseline serves: the forest needs 18 months of history and %d eligible merchants "
             "to be judged on, and has %d.",
-            MIN_JUDGED_ROWS,
-            judged.sum() * earlier.any(),
+            MIN_EVALUATED_ROWS,
+            evaluated.sum() * earlier.any(),
         )
         return baseline, metric_rows()
 
@@ -129,9 +129,9 @@ def train(
     matrix = _matrix(rows, _inputs(rows, settings), vectors)
     truth = rows["label"].map(LABELS.index, na_action="ignore").to_numpy(float)
     trial = _fit(spark, matrix[earlier], truth[earlier], settings, seed)
-    guesses = trial.predict(matrix[judged].to_numpy())
+    guesses = trial.predict(matrix[evaluated].to_numpy())
     metrics = _metrics(
-        truth[judged], guesses, _category_shares(rows[earlier]).baseline(rows[judged])
+        truth[evaluated], guesses, _category_shares(rows[earlier]).baseline(rows[evaluated])
     )
     *_, forest_auc, baseline_auc, _ = metrics[0]
     if forest_auc <= max(baseline_auc, 0.5):
@@ -233,7 +233,7 @@ def _scores(
     )
 
 
-def judge(scores: DataFrame, labels: DataFrame, *, as_of: date) -> pd.DataFrame:
+def served_metrics(scores: DataFrame, labels: DataFrame, *, as_of: date) -> pd.DataFrame:
     """The AUC of the outlook of 6 months ago, now that its labels are known."""
     rows = to_pandas(scores.join(labels.select("merchant_id", "label"), "merchant_id"))
 
@@ -274,7 +274,7 @@ def _inputs(rows: pd.DataFrame, settings: PerformanceSettings) -> list[str]:
         common = rows["mcc"].value_counts().sort_index().nlargest(_COMMON_MCCS).index
         names += [f"mcc_{code}" for code in common]
     if "movement" in settings.features:
-        names += list(perspective(rows))
+        names += list(peer_features(rows))
     if "node2vec" in settings.features:
         names += [f"node2vec_{n}" for n in range(settings.node2vec.dimensions)]
     return names
@@ -287,7 +287,7 @@ def _matrix(rows: pd.DataFrame, names: list[str], vectors: np.ndarray | None) ->
     parts = [
         own,
         pd.DataFrame(codes),
-        perspective(rows),
+        peer_features(rows),
         pd.DataFrame(vectors).add_prefix("node2vec_"),
     ]
     return pd.concat(parts, axis="columns").reindex(columns=names).fillna(0).astype(np.float32)

@@ -29,14 +29,14 @@ def distinct_visits(sales: pa.Table) -> tuple[pa.Array, np.ndarray, np.ndarray]:
     return coded.dictionary, pairs >> 32, pairs.astype(np.int32)
 
 
-def custom(blocks: Blocks) -> DataFrame:
+def customer_counts(blocks: Blocks) -> DataFrame:
     """For each id: its customers now, before and in both; one-offs; and Σ (a customer's sales)²."""
     columns = ", ".join(f"{name} long" for name in ("id", *_COUNTS))
-    sums = blocks.map(_custom, f"{columns}, squared_sales double").groupBy("id")
+    sums = blocks.map(_customer_counts, f"{columns}, squared_sales double").groupBy("id")
     return sums.agg(*(F.sum(name).alias(name) for name in (*_COUNTS, "squared_sales")))
 
 
-def _custom(sales: pa.Table, **_: pa.Table) -> Iterator[pa.Table]:
+def _customer_counts(sales: pa.Table, **_: pa.Table) -> Iterator[pa.Table]:
     customer, shop = (sales[c].combine_chunks().dictionary_encode() for c in ("customer", "id"))
     keys = customer.indices.to_numpy().astype(np.int64) << 32 | shop.indices.to_numpy()
     pairs, cents = pa.array(keys).dictionary_encode(), sales["cents"].to_numpy()

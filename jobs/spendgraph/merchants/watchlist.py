@@ -16,7 +16,7 @@ from spendgraph.core.blocks import Blocks
 from spendgraph.core.cadence import LONG_AGO, month_end
 from spendgraph.core.frames import local_frame, no_rows, sample_by, to_pandas
 from spendgraph.core.metrics import (
-    MIN_JUDGED_ROWS,
+    MIN_EVALUATED_ROWS,
     as_served,
     auc,
     calibration,
@@ -136,7 +136,7 @@ def _reasons(model: DeclineModel, cases: pd.DataFrame, typical: pd.Series) -> pa
     return pa.table({"merchant_id": cases.index.tolist(), "reasons": strongest})
 
 
-def judge(
+def served_metrics(
     scores: DataFrame, quarters: DataFrame, identities: DataFrame, *, as_of: date
 ) -> pd.DataFrame:
     """The AUC and the calibration of the list of 6 months ago, now that its outcomes are known."""
@@ -210,18 +210,18 @@ def _forest(
         labels = rows["declined"].to_numpy()
         return fit_forest(spark, decline.signs(rows), labels, seed=seed, **options)
 
-    judged = matured[matured["cutoff"] == month_end(as_of, PERIOD_MONTHS)]
+    evaluated = matured[matured["cutoff"] == month_end(as_of, PERIOD_MONTHS)]
     earlier = matured[matured["cutoff"] <= month_end(as_of, 2 * PERIOD_MONTHS)]
-    if min(len(judged), len(earlier)) < MIN_JUDGED_ROWS:
+    if min(len(evaluated), len(earlier)) < MIN_EVALUATED_ROWS:
         log.info(
             "The simple rule serves: the forest needs 24 months of history and %d outlets.",
-            MIN_JUDGED_ROWS,
+            MIN_EVALUATED_ROWS,
         )
         return None, []
-    declined = judged["declined"].to_numpy() > 0
-    chances = fit(earlier).predict(decline.signs(judged).to_numpy())[:, 0]
-    ours, rule = auc(declined, chances), auc(declined, decline.simple_rule(judged))
-    metrics = [("forest", "auc", "all", ours, rule, len(judged))]
+    declined = evaluated["declined"].to_numpy() > 0
+    chances = fit(earlier).predict(decline.signs(evaluated).to_numpy())[:, 0]
+    ours, rule = auc(declined, chances), auc(declined, decline.simple_rule(evaluated))
+    metrics = [("forest", "auc", "all", ours, rule, len(evaluated))]
     metrics += calibration("forest", declined, chances)
     if ours <= max(rule, 0.5):
         log.info("The simple rule serves: AUC %.3f, to the forest's %.3f.", rule, ours)

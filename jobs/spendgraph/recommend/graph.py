@@ -8,7 +8,7 @@ from scipy.special import softmax
 from spendgraph.core.errors import NotEnoughData
 from spendgraph.kernels.listwise import Ranker
 from spendgraph.recommend.candidates import CoCustomerGraph
-from spendgraph.recommend.history import History, Visits
+from spendgraph.recommend.history import PurchaseHistory, Visits
 from spendgraph.recommend.ranking import Ranking
 from spendgraph.recommend.split import TimeSplit
 
@@ -25,22 +25,24 @@ class GraphModel:
     ranker: Ranker
 
     @classmethod
-    def fit(cls, history: History, allowed: np.ndarray, trading_days: int, seed: int) -> GraphModel:
+    def fit(
+        cls, history: PurchaseHistory, allowed: np.ndarray, trading_days: int, seed: int
+    ) -> GraphModel:
         """Learns from earlier graphs which candidates the customers went on to try."""
-        lessons: list[tuple[np.ndarray, ...]] = []
+        samples: list[tuple[np.ndarray, ...]] = []
         lists = 0
         for share in REPLAYS:
             if lists < ENOUGH_LISTS and len(history.age):
                 days = int(np.quantile(history.age, share)) + 1
                 split = TimeSplit.of(history, days, trading_days, REPLAY_CUSTOMERS, seed)
-                lessons.append(_lesson(split))
-                lists += len(lessons[-1][0])
+                samples.append(_training_lists(split))
+                lists += len(samples[-1][0])
         if lists < MIN_LISTS:
             raise NotEnoughData(
                 f"The graph model needs {MIN_LISTS} cases of a customer trying a linked merchant, "
                 f"and the history has {lists}."
             )
-        features, sizes, chosen = (np.concatenate(parts) for parts in zip(*lessons, strict=True))
+        features, sizes, chosen = (np.concatenate(parts) for parts in zip(*samples, strict=True))
         ranker = Ranker.fit(features, sizes, chosen, seed)
         return cls(CoCustomerGraph.fit(history.visits, allowed), ranker)
 
@@ -51,10 +53,10 @@ class GraphModel:
         return found._replace(scores=softmax(logits, axis=1)).best(places)
 
 
-def _lesson(split: TimeSplit) -> tuple[np.ndarray, ...]:
+def _training_lists(split: TimeSplit) -> tuple[np.ndarray, ...]:
     """Features, sizes and choices of the lists in which a candidate was later tried."""
     graph = CoCustomerGraph.fit(split.earlier.visits, split.allowed)
-    found, features = graph.retrieve(split.judged)
+    found, features = graph.retrieve(split.evaluated)
     chosen = split.hits(found.merchants)
     useful = chosen.any(axis=1)
     return features[useful], (found.merchants[useful] >= 0).sum(axis=1), chosen[useful]

@@ -110,7 +110,7 @@ class Visits:
 
 
 @dataclass(frozen=True)
-class History:
+class PurchaseHistory:
     """One entry per purchase, sorted by customer, merchant and age in days."""
 
     catalogue: Catalogue
@@ -128,7 +128,7 @@ class History:
         customer_ids: pd.Index,
         catalogue: Catalogue,
         as_of: date,
-    ) -> History:
+    ) -> PurchaseHistory:
         """These customers' purchases up to as_of, at merchants of the catalogue."""
         customer = codes(purchases["customer_id"], customer_ids)
         merchant = codes(purchases["merchant_id"], catalogue.ids)
@@ -141,7 +141,7 @@ class History:
         people = _people(_aligned(customers, "customer_id", customer_ids), catalogue)
         return cls(catalogue, customer_ids, people, *columns)
 
-    def rewound(self, days: int) -> History:
+    def rewound(self, days: int) -> PurchaseHistory:
         """The history as it stood that many days earlier."""
         old = self.age >= days
         return replace(

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from spendgraph.recommend.graph import GraphModel
-from spendgraph.recommend.history import Catalogue, History, Visits, labels
+from spendgraph.recommend.history import Catalogue, PurchaseHistory, Visits, labels
 from spendgraph.recommend.neural import NeuralModel
 from spendgraph.recommend.popularity import LocalPopularity
 from spendgraph.recommend.ranking import Ranking
@@ -34,7 +34,7 @@ class Recommender:
         A list is short only when the customer knows nearly every merchant that is trading.
         """
         ids = labels(customers["customer_id"], purchases["customer_id"])
-        visits = History.of(purchases, customers, ids, self.catalogue, self.as_of).visits
+        visits = PurchaseHistory.of(purchases, customers, ids, self.catalogue, self.as_of).visits
         ranking = self.rank(visits, self.settings.per_customer)
         filled = ranking.merchants >= 0
         customer, place = np.nonzero(filled)

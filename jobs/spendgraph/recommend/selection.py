@@ -7,16 +7,16 @@ import numpy as np
 import pandas as pd
 
 from spendgraph.core.errors import NotEnoughData
-from spendgraph.core.metrics import METRICS, MIN_JUDGED_ROWS
+from spendgraph.core.metrics import METRICS, MIN_EVALUATED_ROWS
 from spendgraph.recommend.graph import GraphModel
-from spendgraph.recommend.history import Catalogue, History, codes, days_before, labels
+from spendgraph.recommend.history import Catalogue, PurchaseHistory, codes, days_before, labels
 from spendgraph.recommend.neural import NeuralModel, require_jax
 from spendgraph.recommend.popularity import LocalPopularity
 from spendgraph.recommend.recommender import POPULARITY, Recommender
 from spendgraph.recommend.settings import RecommendSettings
 from spendgraph.recommend.split import TimeSplit
 
-MAX_JUDGED_CUSTOMERS = 20_000
+MAX_EVALUATED_CUSTOMERS = 20_000
 PLACES = 10
 
 
@@ -36,14 +36,14 @@ def choose(
     names = _candidates(settings)
     history = training_history(purchases, merchants, customers, as_of)
     days = holdout_days(history, settings)
-    split = TimeSplit.of(history, days, settings.trading_days, MAX_JUDGED_CUSTOMERS, seed)
+    split = TimeSplit.of(history, days, settings.trading_days, MAX_EVALUATED_CUSTOMERS, seed)
 
     qualities = {}
     for name in names:
         with suppress(NotEnoughData):
             cut = as_of - timedelta(days)
             candidate = fit(name, split.earlier, split.allowed, cut, settings, seed)
-            qualities[name] = split.quality(candidate.rank(split.judged, PLACES).merchants)
+            qualities[name] = split.quality(candidate.rank(split.evaluated, PLACES).merchants)
     metrics = _against_baseline(qualities)
 
     winner = _winner(metrics) if settings.model == "best" else settings.model
@@ -56,7 +56,7 @@ def choose(
 
 def fit(
     name: str,
-    history: History,
+    history: PurchaseHistory,
     allowed: np.ndarray,
     as_of: date,
     settings: RecommendSettings,
@@ -74,12 +74,12 @@ def fit(
 
 def training_history(
     purchases: pd.DataFrame, merchants: pd.DataFrame, customers: pd.DataFrame, as_of: date
-) -> History:
+) -> PurchaseHistory:
     ids = labels(customers["customer_id"], purchases["customer_id"])
-    return History.of(purchases, customers, ids, Catalogue.of(merchants, customers), as_of)
+    return PurchaseHistory.of(purchases, customers, ids, Catalogue.of(merchants, customers), as_of)
 
 
-def holdout_days(history: History, settings: RecommendSettings) -> int:
+def holdout_days(history: PurchaseHistory, settings: RecommendSettings) -> int:
     """The setting, or a quarter of the days since the first purchase if that is less."""
     return max(1, min(settings.holdout_days, int(history.age.max(initial=0)) // 4))
 
@@ -105,7 +105,7 @@ def _winner(metrics: pd.DataFrame) -> str:
     deciding = metrics[
         (metrics["metric"] == f"ndcg@{PLACES}")
         & (metrics["segment"] == "all")
-        & (metrics["sample_size"] >= MIN_JUDGED_ROWS)
+        & (metrics["sample_size"] >= MIN_EVALUATED_ROWS)
     ]
     # Popularity comes first, so it keeps a tie.
     return (
@@ -113,7 +113,9 @@ def _winner(metrics: pd.DataFrame) -> str:
     )
 
 
-def _trading(history: History, merchants: pd.DataFrame, as_of: date, days: int) -> np.ndarray:
+def _trading(
+    history: PurchaseHistory, merchants: pd.DataFrame, as_of: date, days: int
+) -> np.ndarray:
     """Whether each merchant sold lately, to a training customer or to anybody else."""
     trading = history.visits.trading(days)
     idle_days = days_before(as_of, merchants["last_purchase"])

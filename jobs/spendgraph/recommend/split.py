@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from spendgraph.recommend.history import History, Visits
+from spendgraph.recommend.history import PurchaseHistory, Visits
 
 GROUPS = {"high": (21, np.inf), "mid": (6, 20), "low": (2, 5)}  # by merchants known
 
@@ -14,15 +14,15 @@ GROUPS = {"high": (21, np.inf), "mid": (6, 20), "low": (2, 5)}  # by merchants k
 class TimeSplit:
     """earlier and allowed are all that a model may see, and depend on nothing after the cut."""
 
-    earlier: History
+    earlier: PurchaseHistory
     allowed: np.ndarray  # per merchant: established, and trading at the cut
     customers: np.ndarray  # those with earlier purchases who then tried an allowed merchant
-    judged: Visits  # their earlier visits
+    evaluated: Visits  # their earlier visits
     tried: Visits  # their first visits, after the cut, to allowed merchants
 
     @classmethod
     def of(
-        cls, history: History, days: int, trading_days: int, max_customers: int, seed: int
+        cls, history: PurchaseHistory, days: int, trading_days: int, max_customers: int, seed: int
     ) -> TimeSplit:
         """Holds out the last days."""
         earlier = history.rewound(days)
@@ -55,17 +55,26 @@ class TimeSplit:
         hits, wanted = self.hits(merchants), self.tried.merchants_known
         gains = 1 / np.log2(np.arange(k) + 2)
         per_customer = {
-            f"ndcg@{k}": (hits * gains).sum(axis=1) / gains.cumsum()[np.minimum(wanted, k) - 1],
+            f"ndcg@{k}": ndcg((hits * gains).sum(axis=1), wanted, k),
             f"hit_rate@{k}": hits.any(axis=1),
             f"recall@{k}": hits.sum(axis=1) / wanted,
         }
         rows = []
-        for segment, members in segments(self.judged.merchants_known).items():
+        for segment, members in segments(self.evaluated.merchants_known).items():
             values = {name: each[members].mean() for name, each in per_customer.items()}
             shown = np.setdiff1d(merchants[members], [-1])
             values[f"coverage@{k}"] = len(shown) / self.allowed.sum()
             rows += [(name, segment, value, members.sum()) for name, value in values.items()]
         return pd.DataFrame(rows, columns=["metric", "segment", "value", "sample_size"])
+
+
+def ndcg(gain: np.ndarray, wanted: np.ndarray, places: int) -> np.ndarray:
+    """Each list's discounted gain, as a share of the best that so many wanted merchants allow.
+
+    >>> ndcg(np.array([1 / np.log2(3), 1.0]), wanted=np.array([1, 1]), places=10).round(2)
+    array([0.63, 1.  ])
+    """
+    return gain / np.cumsum(1 / np.log2(np.arange(places) + 2))[np.minimum(wanted, places) - 1]
 
 
 def segments(merchants_known: np.ndarray) -> dict[str, np.ndarray]:

@@ -23,8 +23,9 @@ from spendgraph.merchants.trade import located, tally
 from spendgraph.recommend.history import days_before, labels
 from spendgraph.recommend.outlets import Outlets, as_brands
 from spendgraph.recommend.recommender import Recommender
-from spendgraph.recommend.selection import MAX_JUDGED_CUSTOMERS, PLACES, choose
+from spendgraph.recommend.selection import MAX_EVALUATED_CUSTOMERS, PLACES, choose
 from spendgraph.recommend.settings import RecommendSettings
+from spendgraph.recommend.split import ndcg
 from spendgraph.settings import MarketingSettings
 
 log = logging.getLogger(__name__)
@@ -176,7 +177,19 @@ def recommendations(
     return lists.withColumn("model_id", F.lit(served.id)), served.drift(blocks.total("tally"))
 
 
-def judge(
+def follow_consent(
+    lists: DataFrame, customers: DataFrame, *, marketing: MarketingSettings
+) -> tuple[DataFrame, DataFrame]:
+    """The lists are weekly, but a withdrawn consent ends one that same night.
+
+    The list of a customer who has only left the source is set aside, and returns if they do.
+    """
+    kept = consenting(lists, customers, marketing)
+    absent = lists.join(customers, "customer_id", how="anti")
+    return kept, absent.join(kept, "customer_id", how="anti")
+
+
+def served_metrics(
     scores: DataFrame,
     purchases: DataFrame,
     customers: DataFrame,
@@ -189,7 +202,7 @@ def judge(
 ) -> pd.DataFrame:
     """The NDCG@10 of an earlier week's lists, among those who have since tried a new brand."""
     listed = sample_by(
-        "customer_id", scores.where(F.col("rank") <= PLACES), MAX_JUDGED_CUSTOMERS, seed
+        "customer_id", scores.where(F.col("rank") <= PLACES), MAX_EVALUATED_CUSTOMERS, seed
     ).cache()
     sales = marketable(purchases, customers, merchants, identities, marketing)
     theirs = sales.join(
@@ -211,8 +224,7 @@ def judge(
         firsts.groupby("customer_id").size().rename("tried"), "customer_id", how="inner"
     )
 
-    def ndcg(tried: np.ndarray, gain: np.ndarray) -> float:
-        ideal = np.cumsum(1 / np.log2(np.arange(PLACES) + 2))
-        return float(np.mean(gain / ideal[np.minimum(tried, PLACES) - 1]))
+    def mean_ndcg(tried: np.ndarray, gain: np.ndarray) -> float:
+        return float(ndcg(gain, tried, PLACES).mean())
 
-    return as_served(rows, "tried", "gain", **{f"ndcg@{PLACES}": ndcg})
+    return as_served(rows, "tried", "gain", **{f"ndcg@{PLACES}": mean_ndcg})

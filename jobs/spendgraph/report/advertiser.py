@@ -1,14 +1,10 @@
 """One advertiser's campaigns, results and statements, as a page that the bank can send to it.
 
-It holds nothing of another merchant, and no figure on 1 to 9 customers: neither printed, nor left
-over when printed parts are taken from a printed total. So a small part takes the next smallest
-with it (complementary suppression), or its total is withheld. The template sees only what passed.
+It holds nothing of another merchant, and the template sees only what disclosure.py has passed.
 """
 
-import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from datetime import date
-from difflib import get_close_matches
 from typing import Any
 
 import pandas as pd
@@ -16,21 +12,24 @@ import pandas as pd
 from spendgraph import tables
 from spendgraph.core.cadence import month_end
 from spendgraph.core.declare import Table
-from spendgraph.core.errors import UserError
 from spendgraph.ingest.sources import LAPSED_DAYS, lapsed_days
-from spendgraph.kernels.identity import CONFIDENT, find_brands
-from spendgraph.merchants.advertisers import is_brand
+from spendgraph.report.advertiser_search import find_advertiser
+from spendgraph.report.disclosure import (
+    MIN_CUSTOMERS,
+    WITHHELD,
+    customers_rewarded,
+    is_few,
+    many_rewarded,
+    many_viewers,
+    shown_effects,
+    shown_parts,
+    shown_segments,
+)
 from spendgraph.report.page import Row, records, template
 from spendgraph.rewards.versions import Terms, Versions
 from spendgraph.runtime.reader import Published
 
-MIN_CUSTOMERS = 10
-WITHHELD = "withheld"
-"""Stands in for a figure. None means that there is no figure."""
-
-SEGMENTS = ("new", "lapsed", "existing")
 _ITEMS = ("subscription", "rewards", "corrections", "adjustments", "redemption", "impression")
-_SUGGESTED = 5
 
 
 def render(published: Published, name: str) -> str:
@@ -55,133 +54,6 @@ def render(published: Published, name: str) -> str:
         pools=list(_pools(published, ids, campaigns)),
         statements=_statements(billed),
     )
-
-
-# Whose page it is.
-
-
-def find_advertiser(published: Published, versions: Versions, text: str) -> tuple[str, set[str]]:
-    """Its name, and the ids that its campaigns bear. An id wins, then a name, then a spelling."""
-    identities, text = published.identities, text.strip()
-    listed = published.read(tables.MERCHANTS, ["merchant_id", "name"])
-    outlets = dict(listed.dropna().to_numpy())
-    brands = dict(identities[["brand_id", "brand"]].to_numpy())
-    sure = identities[identities["confidence"] >= CONFIDENT]
-    merged = identities[["brand_id", "former_brand_ids"]].explode("former_brand_ids")
-    retired = merged[["former_brand_ids", "brand_id"]].dropna().to_numpy()
-    current = dict(sure[["merchant_id", "outlet_id"]].to_numpy())
-    current |= {old: heir for old, heir in retired if is_brand(old) and old not in brands}
-
-    def now(advertiser: str) -> str:
-        return current.get(advertiser, advertiser)
-
-    ids: dict[str, set[str]] = {}
-    names: dict[str, str] = {}
-    for terms in versions:
-        advertiser = now(terms.merchant_id)
-        ids.setdefault(advertiser, set()).add(terms.merchant_id)
-        known = outlets.get(advertiser) or outlets.get(terms.merchant_id) or brands.get(advertiser)
-        names[advertiser] = known or terms.brand or advertiser
-
-    key, (spelt, near) = _key(text), find_brands(text, identities)
-    called = [*outlets.items(), *brands.items(), *((t.merchant_id, t.brand) for t in versions)]
-    is_id = any(text in known for known in (current, ids, brands, {*listed["merchant_id"]}))
-    meant = (
-        ({now(text)} if is_id else set())
-        or {now(advertiser) for advertiser, name in called if name and key and _key(name) == key}
-        or ({now(spelt)} if spelt else set())
-    )
-    found = sorted(meant & ids.keys())
-    if len(found) == 1:
-        return names[found[0]], ids[found[0]]
-
-    if found:
-        fault, others = "is the name of several advertisers", found
-    else:
-        fault = f"has no campaign up to {published.night}" if meant else "is unknown or ambiguous"
-        kin = identities[identities["brand_id"].isin([spelt, *meant])]["outlet_id"]
-        parents = identities[identities["outlet_id"].isin(meant)]["brand_id"]
-        alike = get_close_matches(key, [_key(name) for name in names.values()], _SUGGESTED)
-        close = [advertiser for advertiser in sorted(ids) if _key(names[advertiser]) in alike]
-        others = [i for i in dict.fromkeys([spelt, *parents, *kin, *near, *close]) if i in ids]
-    hints = [f"{names[i]!r} ({i})" for i in (others or sorted(ids))[:_SUGGESTED]]
-    hint = f"Did you mean {' or '.join(hints)}?" if others else f"Try {' or '.join(hints)}."
-    raise UserError(f"{text!r} {fault}.\n{hint if hints else 'No advertiser has a campaign yet.'}")
-
-
-def _key(name: str) -> str:
-    return re.sub(r"^the\s|\W", "", name.casefold().strip())
-
-
-# What may be shown.
-
-
-def _few(*counts: int | None) -> bool:
-    return any(0 < (count or 0) < MIN_CUSTOMERS for count in counts)
-
-
-def _rewarded(entries: pd.DataFrame) -> tuple[int, int]:
-    """The customers behind the entries' net amount, and behind their net count of redemptions."""
-    net = entries.groupby("customer_id")[["amount", "redeemed"]].sum().astype(float).round(4)
-    return int((net["amount"] != 0).sum()), int((net["redeemed"] != 0).sum())
-
-
-def _many_rewarded(entries: pd.DataFrame) -> bool:
-    paid, redeemed = _rewarded(entries)
-    return paid >= MIN_CUSTOMERS and not _few(redeemed)
-
-
-def _many_viewers(impressions: pd.DataFrame, quantity: int) -> bool:
-    """Whether any `quantity` of these impressions must be of enough customers.
-
-    A line leaves out the impressions that arrived after its statement, and doesn't say which.
-    """
-    each = impressions["customer_id"].value_counts()
-    return len(each) >= MIN_CUSTOMERS and each.iloc[: MIN_CUSTOMERS - 1].sum() < quantity
-
-
-def _shown_parts(sizes: dict[Any, Any], leaves_few: Callable[[list], bool]) -> list:
-    """The parts, less the smallest, until what they leave of their total isn't of few customers."""
-    shown = sorted(sizes, key=lambda part: (-sizes[part], part))
-    while shown and leaves_few(shown):
-        shown.pop()
-    return shown
-
-
-def _estimate(row: Row, name: str, allowed: bool) -> Any:
-    if not allowed:
-        return WITHHELD
-    return None if row[name] is None else (row[name], row[f"{name}_low"], row[f"{name}_high"])
-
-
-def _effects(row: Row, measured: bool, cost: Any) -> Row:
-    """The return and the spend together give the cost away, so the return needs both."""
-    return {
-        "spend": _estimate(row, "incremental_spend", measured),
-        "visits": _estimate(row, "incremental_visits", measured),
-        "cost": cost,
-        "payback": _estimate(row, "return_on_spend", measured and cost != WITHHELD),
-        "verdict": row["spend_verdict"] if measured else WITHHELD,
-        "reason": row["reason"] if measured else None,
-    }
-
-
-def _segments(row: Row) -> Iterator[Row]:
-    def is_few(names: list[str]) -> bool:
-        groups = ("treated", "held_out", "buyers")
-        return _few(*(sum(row[f"{name}_{group}"] or 0 for name in names) for group in groups))
-
-    present = [name for name in SEGMENTS if row[f"{name}_treated"] or row[f"{name}_held_out"]]
-    shown = _shown_parts(
-        {name: row[f"{name}_buyers"] for name in present if not is_few([name])},
-        lambda shown: is_few([name for name in present if name not in shown]),
-    )
-    for name in present:
-        yield {
-            "name": name,
-            "treated": row[f"{name}_treated"] if name in shown else WITHHELD,
-            "spend": _estimate(row, f"{name}_spend", name in shown),
-        }
 
 
 def _to_date(
@@ -294,13 +166,15 @@ class Campaign:
             standing[step] or 0 for step in ("impressions", "acceptances", "redemptions")
         )
         rewards, views = (rows[rows["counted"]] for rows in (self.rewards, self.impressions))
-        has_viewers = not seen or _many_viewers(views, seen)
+        has_viewers = not seen or many_viewers(views, seen)
         is_explained = rewards["redeemed"].sum() == redeemed
-        has_rewarded = is_explained and (_many_rewarded(rewards) or not any(_rewarded(rewards)))
+        has_rewarded = is_explained and (
+            many_rewarded(rewards) or not any(customers_rewarded(rewards))
+        )
         lift = self.lift or dict.fromkeys(tables.LIFT_COUNTS, 0)
         treated, held_out, strays = lift["treated"], lift["held_out"], lift["held_out_acceptances"]
         # Each step of a funnel is a part of the step before, and the rest are customers too.
-        has_takers = not _few(accepted, treated - accepted, seen - accepted, accepted - redeemed)
+        has_takers = not is_few(accepted, treated - accepted, seen - accepted, accepted - redeemed)
         cost = standing["spent"] if has_viewers and has_rewarded else WITHHELD
         figures = {
             "as_of": standing["as_of"],
@@ -313,15 +187,15 @@ class Campaign:
         }
         if not self.lift:
             return figures
-        measured = not _few(treated, held_out, lift["treated_buyers"] + lift["held_out_buyers"])
-        has_strays = not _few(held_out, strays, held_out - strays, strays and accepted - strays)
+        measured = not is_few(treated, held_out, lift["treated_buyers"] + lift["held_out_buyers"])
+        has_strays = not is_few(held_out, strays, held_out - strays, strays and accepted - strays)
         return figures | {
-            "effects": _effects(lift, measured, cost),
+            "effects": shown_effects(lift, measured, cost),
             "trial": {
-                "treated": WITHHELD if _few(treated) else treated,
-                "held_out": WITHHELD if _few(held_out) else held_out,
+                "treated": WITHHELD if is_few(treated) else treated,
+                "held_out": WITHHELD if is_few(held_out) else held_out,
                 "strays": strays if has_strays else WITHHELD,
-                "segments": list(_segments(lift)) if measured else [],
+                "segments": list(shown_segments(lift)) if measured else [],
             },
         }
 
@@ -336,14 +210,14 @@ class Campaign:
             lines = {line["item"]: line for line in records(rows)}
             entries = self.rewards[self.rewards["month"] == month]
             is_new = entries["purchased_on"] >= month.replace(day=1)
-            apart = _many_rewarded(entries[is_new]) and _many_rewarded(entries[~is_new])
+            apart = many_rewarded(entries[is_new]) and many_rewarded(entries[~is_new])
             if not apart and "rewards" in lines and "corrections" in lines:
                 lines["rewards"]["amount"] += lines.pop("corrections")["amount"]
                 lines["rewards"]["net"] = True
             adjusted = self.adjustments[self.adjustments["month"] == month]
             allowed = {
                 "impression": month in viewed,
-                "adjustments": _rewarded(adjusted)[0] >= MIN_CUSTOMERS,
+                "adjustments": customers_rewarded(adjusted)[0] >= MIN_CUSTOMERS,
             }
             for item, line in lines.items():
                 shown = allowed.get(item, month in rewarded)
@@ -361,18 +235,20 @@ class Campaign:
         """The months whose rewards can be shown beside the campaign's cost and redemptions."""
         rows, billed = self.rewards, sums[sums["item"].isin(["rewards", "corrections"])]["as_of"]
         stated = rows[rows["month"].isin(billed)]
-        sizes = {month: len(own) for month, own in stated.groupby("month") if _many_rewarded(own)}
+        sizes = {month: len(own) for month, own in stated.groupby("month") if many_rewarded(own)}
         if not self.standing:
             return set(sizes)
 
         def leaves_few(shown: list[date]) -> bool:
             sign = rows["counted"].astype(int) - rows["month"].isin(shown).astype(int)
             left = rows.assign(amount=rows["amount"] * sign, redeemed=rows["redeemed"] * sign)
-            return _few(*_rewarded(left), *_rewarded(rows[rows["month"].isin(shown)]))
+            return is_few(
+                *customers_rewarded(left), *customers_rewarded(rows[rows["month"].isin(shown)])
+            )
 
         counted = set(rows[rows["counted"]]["month"])
         parts = {month: size for month, size in sizes.items() if month in counted}
-        return {*_shown_parts(parts, leaves_few), *(sizes.keys() - counted)}
+        return {*shown_parts(parts, leaves_few), *(sizes.keys() - counted)}
 
     def _impression_months(self, sums: pd.DataFrame) -> set[date]:
         """The months whose impression fees can be shown beside the campaign's impressions."""
@@ -380,7 +256,7 @@ class Campaign:
         sizes = {
             month: quantity
             for month, quantity in zip(fees["as_of"], fees["quantity"], strict=True)
-            if _many_viewers(rows[rows["month"] == month], quantity)
+            if many_viewers(rows[rows["month"] == month], quantity)
         }
         if not self.standing:
             return set(sizes)
@@ -388,11 +264,11 @@ class Campaign:
 
         def leaves_few(shown: list[date]) -> bool:
             left = total - sum(sizes[month] for month in shown)
-            return bool(left) and not _many_viewers(rows[~rows["month"].isin(shown)], left)
+            return bool(left) and not many_viewers(rows[~rows["month"].isin(shown)], left)
 
         counted = set(rows["month"])
         parts = {month: size for month, size in sizes.items() if month in counted}
-        return {*_shown_parts(parts, leaves_few), *(sizes.keys() - counted)}
+        return {*shown_parts(parts, leaves_few), *(sizes.keys() - counted)}
 
 
 def _pools(published: Published, ids: set[str], campaigns: list[Row]) -> Iterator[Row]:
@@ -418,7 +294,7 @@ def _pools(published: Published, ids: set[str], campaigns: list[Row]) -> Iterato
                 for figure in ("spend", "cost")
             )
             cost = pool["cost"] if costed else WITHHELD
-            yield _effects(pool, measured, cost) | {"members": members}
+            yield shown_effects(pool, measured, cost) | {"members": members}
 
 
 def _subscriptions(lines: pd.DataFrame) -> list[Row]:

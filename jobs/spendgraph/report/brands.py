@@ -7,8 +7,8 @@ import pandas as pd
 from spendgraph import tables
 from spendgraph.core.cadence import DAY, days_between
 from spendgraph.core.errors import UserError
-from spendgraph.kernels.habits import HISTORY_DAYS
 from spendgraph.kernels.identity import CONFIDENT, find_brands
+from spendgraph.kernels.rfm import HISTORY_DAYS
 from spendgraph.runtime.reader import Published
 
 LISTED = 20

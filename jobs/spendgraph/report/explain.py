@@ -11,7 +11,7 @@ from spendgraph.campaigns.audiences import Targeting, businesses
 from spendgraph.core.cadence import DAY, days_between
 from spendgraph.customers.model import LikelihoodModel
 from spendgraph.kernels import salience
-from spendgraph.kernels.habits import HISTORY_DAYS
+from spendgraph.kernels.rfm import HISTORY_DAYS
 from spendgraph.merchants.advertisers import Advertisers
 from spendgraph.runtime.reader import Published
 

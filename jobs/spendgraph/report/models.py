@@ -11,6 +11,7 @@ import pandas as pd
 
 from spendgraph import tables
 from spendgraph.core.cadence import month_end
+from spendgraph.core.metrics import MIN_EVALUATED_ROWS
 from spendgraph.runtime.reader import Published
 from spendgraph.runtime.serving import Serving
 from spendgraph.settings import ModelName
@@ -18,7 +19,6 @@ from spendgraph.settings import ModelName
 KINDS = get_args(ModelName)
 DECAY = 0.1
 """A served figure that is worse than validation's by this share has decayed."""
-MIN_SERVED_ROWS = 200
 RECENT = 3
 _HIGHER_IS_BETTER = {"auc": True, "ndcg@10": True, "rmse": False, "qini": True}
 _WHOLE = ["all", "later decisions", "cross-validated"]
@@ -36,7 +36,7 @@ class Accuracy:
 
     @property
     def has_decayed(self) -> bool:
-        if self.validated is None or self.rows < MIN_SERVED_ROWS or self.metric == "qini":
+        if self.validated is None or self.rows < MIN_EVALUATED_ROWS or self.metric == "qini":
             return False  # a Qini area is too noisy to be judged so
         change = self.served / self.validated - 1 if self.validated else 0
         return (-change if _HIGHER_IS_BETTER[self.metric] else change) > DECAY

@@ -91,7 +91,13 @@ def rounded(amount: Decimal, decimals: int) -> Decimal:
 
 
 def worth(amount: Decimal, terms: Terms, decimals: int) -> Decimal:
-    """The reward on so much of a purchase."""
+    """The reward on so much of a purchase.
+
+    >>> from types import SimpleNamespace as Row
+    >>> terms = Row(discount_type="percent", discount=10, min_amount=20, max_amount=None)
+    >>> [str(worth(Decimal(amount), terms, 2)) for amount in ("19.99", "45.55")]
+    ['0', '4.56']
+    """
     if amount < (terms.min_amount or 0):
         return ZERO
     base = min(amount, terms.max_amount or amount)

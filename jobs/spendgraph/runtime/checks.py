@@ -89,7 +89,7 @@ def _check_key(rows: pa.Table, table: Table) -> dict[date, Summary]:
         counts = rows.group_by(["as_of", *table.key]).aggregate([([], "count_all")])
         for as_of in counts.filter(pc.field("count_all") > 1)["as_of"][:1].to_pylist():
             raise BrokenRule(table, as_of, f"one row for each {', '.join(table.key)}")
-    return _summaries(next(_tally(rows.drop_columns(list(table.key)))).to_pylist())
+    return _summaries(_counts(rows.drop_columns(list(table.key))).to_pylist())
 
 
 def _summaries(groups: list[dict]) -> dict[date, Summary]:
@@ -101,7 +101,10 @@ def _summaries(groups: list[dict]) -> dict[date, Summary]:
     return found
 
 
+def _counts(rows: pa.Table) -> pa.Table:
+    return rows.group_by(rows.column_names, use_threads=False).aggregate([([], "count_all")])
+
+
 def _tally(rows: pa.Table) -> Iterator[pa.Table]:
-    kinds = rows.select([name for name in rows.column_names if name != "key"])
-    yield kinds.group_by(kinds.column_names, use_threads=False).aggregate([([], "count_all")])
+    yield _counts(rows.drop_columns("key"))
     yield pa.table({"twice": repeated(rows["key"].to_numpy())[:_SUSPECTS]})

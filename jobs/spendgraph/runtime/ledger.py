@@ -138,7 +138,7 @@ class Ledger(BaseModel):
     served: dict[str, dict[date, str]] = {}
     """For each kind of model, the one that scored each date."""
     begun: dict[str, int] = {}
-    """By job and date, the attempts at a job that may fail that have not come back."""
+    """By job and date, how many attempts at an optional job were killed before they ended."""
     failures: dict[str, Failure] = {}
     published: set[date] = set()
     stale: list[date] = []

@@ -26,9 +26,8 @@ log = logging.getLogger(__name__)
 
 
 class ModelStore:
-    def __init__(self, warehouse: Warehouse) -> None:
-        self.warehouse, self.ledger = warehouse, warehouse.ledger
-        self.serving = Serving(self.ledger, warehouse.settings.models.approval)
+    def __init__(self, warehouse: Warehouse, serving: Serving) -> None:
+        self.warehouse, self.ledger, self.serving = warehouse, warehouse.ledger, serving
 
     def _path(self, model_id: str) -> str:
         return self.warehouse.path(f"_spendgraph/models/{model_id}.zip")

@@ -2,12 +2,10 @@
 
 from datetime import UTC, date, datetime
 
-from pyspark.sql import functions as F
-
 from spendgraph import __version__, tables
 from spendgraph.core.cadence import LONG_AGO
+from spendgraph.core.declare import Amendment, Job
 from spendgraph.core.frames import arrow_table
-from spendgraph.customers.consent import consenting
 from spendgraph.runtime import audit
 from spendgraph.runtime.runner import Runner
 from spendgraph.runtime.warehouse import among
@@ -20,7 +18,9 @@ def publish(runner: Runner, nights: list[date], command: str) -> None:
         warehouse.save()
         return
     with runner.logged("publish", nights):
-        _follow_consent(runner, nights[-1])
+        for job in runner.plan.jobs:
+            if job.amendment:
+                _amend(runner, job, job.amendment, nights[-1])
         if command in ("run", "reissue"):
             # Before the commit: a crash between the two must not let a record be redone.
             ledger.last_run = max(ledger.last_run, nights[-1])
@@ -97,38 +97,25 @@ def _contents(runner: Runner, night: date, *, sealed_only: bool) -> dict[str, da
     return contents
 
 
-def _follow_consent(runner: Runner, night: date) -> None:
-    """Recommendations are weekly, but withdrawn consent ends them tonight.
-
-    The list of a customer who has only left the source is set aside, and returns if they do.
-    """
-    warehouse, ledger = runner.warehouse, runner.ledger
-    table, aside = tables.RECOMMENDATIONS, tables.WITHHELD_RECOMMENDATIONS
+def _amend(runner: Runner, job: Job, amendment: Amendment, night: date) -> None:
+    """Apply a job's amendment to its newest rows and their shadow, if its source has changed."""
+    warehouse, ledger, table = runner.warehouse, runner.ledger, job.writes[0]
     as_of = _contents(runner, night, sealed_only=True).get(table.name)
-    changed = ledger.changed.get(tables.CUSTOMERS.name, {}).get(LONG_AGO, 0)
-    if as_of and changed > ledger.changed[table.name][as_of]:
-        listed, withheld = (
-            warehouse.read(t).where(F.col("as_of") == as_of) for t in (table, aside)
-        )
-        rows = listed.unionByName(
-            withheld.join(listed, "customer_id", how="anti")
-        ).localCheckpoint()
-        customers = warehouse.read(tables.CUSTOMERS)
-        kept = consenting(rows, customers, warehouse.settings.marketing)
-        absent = rows.join(customers, "customer_id", how="anti").join(
-            kept, "customer_id", how="anti"
-        )
-        shadow, lists = tables.SHADOW_SCORES, f"{among('as_of', [as_of])} AND model = 'recommender'"
-        with warehouse.transaction([table, aside, shadow]):
-            if (
-                "recommender" in warehouse.settings.models.approval
-                and shadow.name in ledger.versions
-            ):
-                theirs = consenting(
-                    warehouse.read(shadow).where(lists), customers, warehouse.settings.marketing
-                )
-                warehouse.write(shadow, theirs, replacing=lists)
-            warehouse.write(table, kept, replacing=among("as_of", [as_of]))
-            if aside.name in ledger.versions or not absent.isEmpty():
-                warehouse.write(aside, absent, replacing="true")
-            ledger.touch(table.name, [as_of])
+    changed = ledger.changed.get(amendment.source.name, {}).get(LONG_AGO, 0)
+    if not as_of or changed <= ledger.changed[table.name][as_of]:
+        return
+    source, tonight = warehouse.read(amendment.source), among("as_of", [as_of])
+    listed, aside = (warehouse.read(own).where(tonight) for own in (table, amendment.aside))
+    rows = listed.unionByName(aside.join(listed, table.key[0], how="anti")).localCheckpoint()
+    kept, set_aside = amendment.function(rows, source)
+    scores = tables.SHADOW_SCORES
+    has_shadow = any(other.shadow and other.model is job.model for other in runner.plan.jobs)
+    with warehouse.transaction([table, amendment.aside, scores]):
+        if has_shadow and scores.name in ledger.versions:
+            own = f"{tonight} AND {job.own_rows(scores)}"
+            shadow, _ = amendment.function(warehouse.read(scores).where(own), source)
+            warehouse.write(scores, shadow, replacing=own)
+        warehouse.write(table, kept, replacing=tonight)
+        if amendment.aside.name in ledger.versions or not set_aside.isEmpty():
+            warehouse.write(amendment.aside, set_aside, replacing="true")
+        ledger.touch(table.name, [as_of])

@@ -17,7 +17,7 @@ from spendgraph import __version__, tables
 from spendgraph.core.cadence import LONG_AGO, Cadence
 from spendgraph.core.declare import Job, Read, Table
 from spendgraph.core.errors import UserError, plain_cause
-from spendgraph.core.frames import Rows, arrow_table, no_rows, side_by_side, together
+from spendgraph.core.frames import Rows, arrow_table, in_threads, map_in_threads, no_rows
 from spendgraph.core.models import Served
 from spendgraph.runtime import session
 from spendgraph.runtime.ledger import Build, Failure
@@ -36,7 +36,7 @@ class Runner:
     def __init__(self, warehouse: Warehouse, jobs: list[Job]) -> None:
         self.warehouse, self.ledger = warehouse, warehouse.ledger
         self.plan = Plan(jobs, warehouse.settings, warehouse.ledger)
-        self.store = ModelStore(warehouse)
+        self.store = ModelStore(warehouse, self.plan.serving)
         self._runs: list[dict[str, Any]] = []
 
     def inputs(self, reads: dict[str, Read], dates: list[date], tag: bool) -> dict[str, DataFrame]:
@@ -112,7 +112,7 @@ class Runner:
                 return loaded
 
     def _is_idle(self, job: Job, dates: list[date], models: dict[str, Served | None]) -> bool:
-        """Whether no model awaits its shadow scores, or nothing was served for it to judge."""
+        """Whether it has nothing to do: no model awaits approval, or no past scores exist."""
         past = [self.plan.windows(read, dates) for read in job.reads.values() if read.served]
         return bool(past and not any(past)) or (job.shadow and not next(iter(models.values())))
 
@@ -162,7 +162,7 @@ class Runner:
             rows = self._labelled(job, table, frames[table], dates[0])
             return prepare(self.warehouse, table, rows, self._replaced(job, table, dates))
 
-        outputs = side_by_side(checked, job.writes)
+        outputs = map_in_threads(checked, job.writes)
         for table, output in outputs.items():
             for as_of, (rows, models) in output.summary.items():
                 runs[as_of]["row_counts"][table.name] = rows
@@ -181,7 +181,7 @@ class Runner:
             if trained:
                 days = self.plan.first_day(job, dates[0]), dates[0]
                 runs[dates[0]]["models"] = [self.store.add(job, trained, results[0], *days)]
-            self._vouch(job, dates, runs)
+            self._record_builds(job, dates, runs)
 
     def _write(
         self,
@@ -189,18 +189,18 @@ class Runner:
         dates: list[date],
         outputs: dict[Table, Output],
     ) -> None:
-        # Until the last commit, the ledger must not vouch for these dates.
+        # If the run is killed between these commits, the dates must count as not built.
         builds = self.ledger.builds.setdefault(job.name, {})
         if not job.final and (rebuilt := builds.keys() & dates):
             for as_of in rebuilt:
                 del builds[as_of]
             self.warehouse.save()
 
-        together(*(output.commit for output in outputs.values()))
+        in_threads(*(output.commit for output in outputs.values()))
         for table in outputs:
             self.ledger.touch(table.name, dates)
 
-    def _vouch(self, job: Job, dates: list[date], runs: dict[date, dict[str, Any]]) -> None:
+    def _record_builds(self, job: Job, dates: list[date], runs: dict[date, dict[str, Any]]) -> None:
         """Tell the ledger that these dates are built."""
         builds = self.ledger.builds[job.name]
         if job.final:

@@ -20,8 +20,8 @@ from spendgraph.core.frames import (
     arrow_schema,
     as_frame,
     local_frame,
+    map_in_threads,
     no_rows,
-    side_by_side,
 )
 from spendgraph.runtime import ledger, session
 from spendgraph.runtime.files import Files, qualified
@@ -70,9 +70,8 @@ class Warehouse:
             if self.files.exists(
                 self.path(f"{tables.REWARD_ENTRIES.name}/_delta_log/{0:020}.json")
             ):
-                self.ledger.versions.setdefault(
-                    tables.REWARD_ENTRIES.name, 0
-                )  # if killed just then
+                # A run may have been killed between the first posting and saving the ledger.
+                self.ledger.versions.setdefault(tables.REWARD_ENTRIES.name, 0)
             try:
                 yield
             except BaseException:
@@ -205,8 +204,8 @@ class Warehouse:
             return any(first <= day <= w.last for first, w in zip(firsts, windows, strict=True))
 
         rows = self.read(table, is_seen if table.partition else None)
-        if table is tables.CAMPAIGN_VERSIONS:
-            return rows.where(F.col("first_night") <= max(window.as_of for window in windows))
+        if table.visible_from:
+            return rows.where(F.col(table.visible_from) <= max(window.as_of for window in windows))
         if not table.partition:
             return rows
         visible = (_within(table, window.first, window.last) for window in windows)
@@ -267,7 +266,7 @@ class Warehouse:
             self._lease.check()
             self.delta(name).vacuum(24.0 * days)
 
-        side_by_side(vacuum, names)
+        map_in_threads(vacuum, names)
 
     def set_properties(self, properties: dict[str, str]) -> None:
         """Of every table. A commit that another process began before this one then fails."""
@@ -277,7 +276,7 @@ class Warehouse:
             table = self.path(name).replace("`", "``")
             self.spark.sql(f"ALTER TABLE delta.`{table}` SET TBLPROPERTIES ({listed})")
 
-        side_by_side(alter, self.ledger.versions)
+        map_in_threads(alter, self.ledger.versions)
 
     def note_version(self, table: Table) -> None:
         if local := self.local(table):

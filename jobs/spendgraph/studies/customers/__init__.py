@@ -1,0 +1,1 @@
+"""Torrens and Tabakovic: the purchase likelihood, beside its rivals."""

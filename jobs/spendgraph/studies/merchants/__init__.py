@@ -1,0 +1,1 @@
+"""Bahrami et al.: merchant performance, and what shared embeddings reveal."""
