@@ -15,6 +15,7 @@ from spendgraph.core.blocks import Blocks
 from spendgraph.core.cadence import DAY, LONG_AGO, days_between
 from spendgraph.core.declare import Progress
 from spendgraph.core.frames import arrow_schema, is_in, local_frame, no_rows
+from spendgraph.merchants.advertisers import Advertisers
 from spendgraph.merchants.outlets import advertisers
 from spendgraph.rewards import replay
 from spendgraph.rewards.replay import Books, Entry, Rules
@@ -88,8 +89,10 @@ def entries(
     posted = posted.where((F.col("as_of") >= floor) & (F.col("purchased_on") >= floor))
     accepted = accepted_offers(events, draws, open_now, floor)
     on_those_days = since(min(days)) & F.col("date").isin(days)
+    # A new purchase elsewhere earns nothing, and a refund may name its purchase from anywhere.
+    news = _with_is_related(purchases.where(on_those_days), named)
     concerned = (
-        purchases.where(on_those_days)
+        news.where(F.col("is_related") | (F.col("amount") < 0))
         .select("customer_id")
         .union(accepted.where(on_those_days | is_in("campaign_id", grouped)).select("customer_id"))
         .union(
@@ -143,12 +146,8 @@ def replay_customers(
         .groupBy("customer_id")
         .agg(F.max("has_reward").alias("has_reward"))
     )
-    ids = local_frame(posted.sparkSession, zip(rules.advertisers.related()), "merchant_id string")
-    rows = (
-        purchases.join(people, "customer_id", how="inner")
-        .join(F.broadcast(ids.withColumn("is_related", F.lit(True))), "merchant_id", how="left")
-        .where(F.col("has_reward") | F.col("is_related"))
-    )
+    rows = _with_is_related(purchases.join(people, "customer_id", how="inner"), rules.advertisers)
+    rows = rows.where(F.col("has_reward") | F.col("is_related"))
     blocks = Blocks.by(
         "customer_id",
         accepted=accepted,
@@ -157,6 +156,13 @@ def replay_customers(
     )
     columns = tables.REWARD_ENTRIES.ddl(ENTRY_COLUMNS)
     return blocks.map(partial(_replay_block, known, rules, result, arrow_schema(columns)), columns)
+
+
+def _with_is_related(purchases: DataFrame, named: Advertisers) -> DataFrame:
+    """True at these advertisers and their brands' other outlets, and null elsewhere."""
+    ids = local_frame(purchases.sparkSession, zip(named.related()), "merchant_id string")
+    related = F.broadcast(ids.withColumn("is_related", F.lit(True)))
+    return purchases.join(related, "merchant_id", how="left")
 
 
 def by_customer(*frames: pa.Table) -> dict[str, list[list[dict]]]:
