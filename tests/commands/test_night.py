@@ -260,7 +260,7 @@ def test_evaluate_recommender_includes_spark_als_and_leaves_nothing_behind(
     scores = pd.read_csv(table, index_col="model")
     chance = 10 / len(bank.read("merchant_catalogue"))
     assert (scores.loc[["popularity", "graph", "Spark ALS"], "recall@10"] > chance).all()
-    assert not list(bank.warehouse.glob("_spendgraph/checkpoints/*"))
+    assert not list(bank.warehouse.glob("_spendgraph/studies/*"))
 
 
 def test_a_second_run_changes_nothing(bank, night, tmp_path):

@@ -27,8 +27,11 @@ def issue(
 
 
 def draws_of(draws: DataFrame, campaigns: list[Row]) -> DataFrame:
-    """For rows of `reported`. The nights before any of them could draw are not read."""
+    """For rows of `reported`. Nights over a year before any of them started are not read.
+
+    The year allows for a start that was put off under format 1, which kept no versions.
+    """
     began = {row.campaign_id: row.began for row in campaigns}
-    first = min((row.earliest_start - DAY for row in campaigns), default=date.max)
+    first = min((row.earliest_start - 365 * DAY for row in campaigns), default=date.max)
     theirs = is_in("campaign_id", began) & this_use(began, F.date_add("as_of", 1))
     return draws.where((F.col("as_of") >= first) & theirs)

@@ -131,7 +131,7 @@ def preview(settings: Settings, campaign: str) -> None:
     if reason := runner.plan.skipped.get(job):
         raise UserError(f"{job.name} is not configured. {reason}")
     is_built = runner.plan.build(runner.plan.producers[tables.CUSTOMER_PROFILES], night)
-    if not is_built or tables.PACKED_PROFILES.name not in warehouse.ledger.versions:
+    if not is_built or night not in warehouse.ledger.changed.get(tables.PACKED_PROFILES.name, {}):
         raise UserError(
             f"There are no profiles yet. Build them with: spendgraph run --date {night}"
         )

@@ -18,11 +18,13 @@ from spendgraph.core.declare import Progress
 from spendgraph.core.frames import local_frame
 from spendgraph.customers.consent import is_sensitive, with_consent
 from spendgraph.kernels.identity.behaviour import MINHASHES
-from spendgraph.merchants.identity_snapshots import REMEMBERED_MONTHS, Step, snapshots
+from spendgraph.merchants.identity_snapshots import (
+    RECENT_MONTHS,
+    REMEMBERED_MONTHS,
+    Step,
+    snapshots,
+)
 from spendgraph.settings import IdentitySettings, MarketingSettings
-
-RECENT_MONTHS = 6
-"""A review describes an id by its purchases in so many months, if it has any."""
 
 
 def identities(

@@ -23,6 +23,8 @@ from spendgraph.kernels.identity.descriptors import is_key
 
 REMEMBERED_MONTHS = 25
 """An id with no purchase for so long is dropped, unless it names an outlet that has had one."""
+RECENT_MONTHS = 6
+"""A review describes an id by its purchases in so many months, if it has any."""
 
 
 class Step(NamedTuple):
@@ -128,12 +130,15 @@ def _without(rows: pd.DataFrame, ids: Collection[str]) -> pd.DataFrame:
 
 
 def _latest(trade: pd.DataFrame) -> pd.DataFrame:
-    """Each id's recent trade, or its older trade if it has no other."""
+    """Each id's recent trade, with gaps filled from the older; or all, with no recent sale."""
     if not trade["is_older"].any():
         return trade
-    by_id = trade.groupby("merchant_id")
-    trade = trade.assign(first_purchase=by_id["first_purchase"].transform("min"))
-    return trade[trade["is_older"] == by_id["is_older"].transform("min")]
+    trade = trade.sort_values(["is_older", "purchases", "period"], ascending=[True, False, False])
+    trade["is_active"] = ~trade["is_older"] & (trade["purchases"] > 0)
+    by_id, facts = trade.groupby("merchant_id"), ["name", "first_name", "last_name", "mcc"]
+    filled = trade.fillna(by_id[facts].transform("first"))
+    filled["first_purchase"] = by_id["first_purchase"].transform("min")
+    return filled[~(trade["is_older"] & by_id["is_active"].transform("max"))]
 
 
 def _marketable(
@@ -169,7 +174,7 @@ def _unlearnt(learnt: pd.DataFrame, trade: pd.DataFrame, as_of: date) -> pd.Data
     first = learnt["first_purchase"]
     blank = learnt.assign(
         first_purchase=first.where(_is_forgotten(first, as_of), None),
-        last_purchase=learnt["last_purchase"].where(~is_remembered, None),
+        **{n: learnt[n].where(~is_remembered, None) for n in ("last_purchase", "name", "mcc")},
         purchases=0,
         ticket=np.nan,
     )
@@ -206,7 +211,7 @@ def _seen(trade: pd.DataFrame, source: pd.DataFrame, before: pd.DataFrame) -> pd
         .groupby("merchant_id")
         .agg(
             {"name": "first", "mcc": "first", "purchases": "sum", "logarithms": "sum"}
-            | {"first_purchase": "min", "last_purchase": "max"}
+            | {"first_purchase": "min", "last_purchase": "max", "is_older": "max"}
             | {"under_one_name": "sum", "first_name": "min", "last_name": "max"}
             | hashes
         )
@@ -215,6 +220,9 @@ def _seen(trade: pd.DataFrame, source: pd.DataFrame, before: pd.DataFrame) -> pd
     varied = seen[3 * seen.pop("under_one_name") <= seen["purchases"]].dropna(subset="name")
     ends = varied["first_name"], varied["last_name"], varied["name"]
     seen.loc[varied.index, "name"] = list(map(_shared_words, *ends, strict=True))
+    # A dormant id weighs as one month of its trade, or it could outweigh the name that replaced it.
+    months = np.where(seen.pop("is_older"), REMEMBERED_MONTHS - RECENT_MONTHS, 1)
+    seen["purchases"] = np.ceil(seen["purchases"] / months)
     names = source.set_index("merchant_id")["name"]
     # An id that has traded before keeps the descriptor that its purchases gave it.
     traded = before["merchant_id"][before["last_purchase"].notna() & before["name"].notna()]

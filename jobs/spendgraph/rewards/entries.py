@@ -89,10 +89,11 @@ def entries(
     posted = posted.where((F.col("as_of") >= floor) & (F.col("purchased_on") >= floor))
     accepted = accepted_offers(events, draws, open_now, floor)
     on_those_days = since(min(days)) & F.col("date").isin(days)
-    # A new purchase elsewhere earns nothing, and a refund may name its purchase from anywhere.
+    # A new day's purchase elsewhere changes nothing. An earlier day's may be a correction.
+    is_late = F.col("date") <= (progress.last_night or as_of)
     news = _with_is_related(purchases.where(on_those_days), named)
     concerned = (
-        news.where(F.col("is_related") | (F.col("amount") < 0))
+        news.where(F.col("is_related") | (F.col("amount") < 0) | is_late)
         .select("customer_id")
         .union(accepted.where(on_those_days | is_in("campaign_id", grouped)).select("customer_id"))
         .union(

@@ -149,7 +149,8 @@ class Warehouse:
     @contextmanager
     def checkpoints(self) -> Iterator[None]:
         """Lend Spark a folder that every executor reaches, in which to cut long lineages."""
-        folder = self.path(f"{_CHECKPOINTS}/{uuid4()}")
+        # Each writer clears what killed writers have left, but a study may be running beside it.
+        folder = self.path(f"{_CHECKPOINTS if self._lease else '_spendgraph/studies'}/{uuid4()}")
         self.spark.sparkContext.setCheckpointDir(folder)
         try:
             yield
