@@ -49,7 +49,7 @@ def test_it_predicts_the_labels_it_was_given():
         clone(ensemble).predict(points)
 
 
-def test_members_train_and_score_through_spread():
+def test_members_train_and_score_through_the_mapper():
     batches = []
 
     def backwards_and_pickled(function, items):

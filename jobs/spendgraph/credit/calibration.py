@@ -29,7 +29,7 @@ def fit_sigmoid(scores: np.ndarray, defaulted: np.ndarray, weights: np.ndarray) 
     targets = np.where(defaulted, (defaults + 1) / (defaults + 2), 1 / (repayments + 2))
     centre, scale = scores.mean(), max(scores.std(), 1e-6)
     # Each row comes twice, as a default and as a repayment, weighted by its target.
-    fitted = LogisticRegression(C=np.inf, tol=1e-10).fit(
+    fitted = LogisticRegression(alpha=0, tol=1e-10).fit(
         np.tile((scores - centre) / scale, 2)[:, None],
         np.repeat([True, False], len(scores)),
         np.concatenate([weights * targets, weights * (1 - targets)]),
