@@ -128,6 +128,8 @@ def at_the_bank(steps, size, options):
         chain.append(options.timer("benchmarks.contenders", "night", "writes", folder, 1))
         chain.append(timed("benchmarks.usual_paths", folder, patience=options.patience))
         yield "night", {"ours": ours, "chained": in_turn(chain) | {"parts": chain}}
+        for rival in ("one_machine", "one_machine_monthly"):
+            print(rival, timed(f"benchmarks.{rival}", folder, patience=options.patience))
 
 
 def measure(steps, bank, options):
@@ -140,24 +142,24 @@ def measure(steps, bank, options):
         yield "centrality", contest("centrality", file, options)
     if "backfill" in steps:
         size = Size(300, 80, 20_000, 4, 5) if quick else replace(SIZES["paper"], months=13)
-        yield "backfill", backfill(size, 2 if quick else 14, options.timer)
+        yield "backfill", backfill(size, 2 if quick else 4, options.timer)
 
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("steps", nargs="*", metavar="STEP", help=", ".join(TARGETS))
     parser.add_argument("--quick", action="store_true", help="small data: it checks the mechanics")
-    parser.add_argument("--scale", type=float, help="a share of the bank's customers and merchants")
+    parser.add_argument("--scale", type=float, help="a share of the full bank (default: 0.25)")
     parser.add_argument(
         "--patience",
         type=float,
-        default=900,
+        default=300,
         help="seconds after which a rival is stopped",
     )
     options = parser.parse_args()
     if unknown := set(options.steps) - set(TARGETS):
         parser.error(f"there is no step {unknown.pop()}")
-    scale, full = options.scale or (0.002 if options.quick else 1), SIZES["bank"]
+    scale, full = options.scale or (0.002 if options.quick else 0.25), SIZES["bank"]
     counts = (int(n * scale) for n in (full.customers, full.merchants, full.rows_per_year))
     bank = Size(*counts, 7 if options.quick else full.months, max(int(full.campaigns * scale), 10))
     steps = set(options.steps or TARGETS.keys() - ({"recommender"} if options.quick else set()))

@@ -2,7 +2,7 @@
 
 SIZE is `paper`, `bank` or a number of customers. Both sides get the same simulated files, of 13
 months, and have run the Friday before. Saturday's file then arrives. The time is the median of
-three runs of `spendgraph run`, with Java's start. Credit, which no ordinary night runs, is left
+three runs of `spendgraph run`, with Java's start. The jobs that no ordinary night runs are left
 out, and so are campaigns for a brand on the release's side, which can't name one.
 """
 
@@ -42,7 +42,14 @@ def landed(name, size=None):
 
 
 def run(folder, night, python):
-    command = ("spendgraph", "run", "--date", night, "--config", folder / "spendgraph.toml")
+    command = (
+        "benchmarks.nightly_jobs",
+        "run",
+        "--date",
+        night,
+        "--config",
+        folder / "spendgraph.toml",
+    )
     return timed(*command, python=python)
 
 
