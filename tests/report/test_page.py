@@ -202,7 +202,7 @@ def page():
         "Predicted 25.0%, observed 20.0%, in 85 rows",
         "Most important features plain 40.0%",
         "Garage: fuel, 40 customers M3: no category",
-        "Garage M2 no sale for 40 days; plain 62% +12 points; listed Apr 2026 Growth outlook",
+        "Garage M2 62% +12 points; listed Apr 2026: no sale for 40 days; plain Growth outlook",
         "no warning of decline or default. Likely to outgrow peers Chance Deli plain M1 71%",
         "Likely to trail peers Chance M3 64%",
         "Garage M2 debt is high; plain G 31.5% Deli plain M1 B 2.0%",
@@ -221,6 +221,15 @@ def test_hostile_text_stays_text(page):
     hostile = render(small_bank(HOSTILE))
     assert re.findall(r"<\w+", hostile) == re.findall(r"<\w+", page)
     assert f"Deli {HOSTILE}" in words(hostile)
+
+
+def test_brands_count_their_outlets_and_descriptors():
+    bank, columns = small_bank(), ["merchant_id", "outlet_id", "brand_id", "brand", "purchases"]
+    rows = [("a1", "a1", "a", HOSTILE, 1), ("a2", "a1", "a", HOSTILE, 1), ("b", "b", "b", "Bee", 9)]
+    bank.frames["merchant_identities"] = pd.DataFrame(rows, columns=columns).assign(as_of=NIGHT)
+    text = words(render(bank))
+    assert "3 descriptors make 2 outlets and 2 brands" in text
+    assert f"Bee 1 1 {HOSTILE} 1 2" in text
 
 
 def test_nothing_is_fetched(page):

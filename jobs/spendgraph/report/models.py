@@ -21,7 +21,7 @@ DECAY = 0.1
 """A served figure that is worse than validation's by this share has decayed."""
 RECENT = 3
 _HIGHER_IS_BETTER = {"auc": True, "ndcg@10": True, "rmse": False, "qini": True}
-_WHOLE = ["all", "later decisions", "cross-validated"]
+WHOLE_SEGMENTS = ["all", "later decisions", "cross-validated"]
 
 
 @dataclass(frozen=True)
@@ -99,7 +99,7 @@ def _validation(published: Published, ids: list[str]) -> dict[str, tuple[str, fl
     """The leading metric of each of these models, as it was when that model was trained."""
     found = {}
     for model_id, method, rows in _trainings(published, ids):
-        rows = rows[rows["metric"].isin(_HIGHER_IS_BETTER) & rows["segment"].isin(_WHOLE)]
+        rows = rows[rows["metric"].isin(_HIGHER_IS_BETTER) & rows["segment"].isin(WHOLE_SEGMENTS)]
         own = rows[rows["candidate"] == method]
         for row in (own if len(own) else rows.assign(value=rows["baseline"]))[:1].itertuples():
             found[model_id] = row.metric, row.value

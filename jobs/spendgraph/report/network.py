@@ -7,6 +7,7 @@ import pandas as pd
 from scipy.sparse.csgraph import shortest_path
 from sklearn.decomposition import PCA
 from sklearn.manifold import TSNE
+from threadpoolctl import threadpool_limits
 
 MERCHANTS, LINKS_EACH, LABELS, COLOURS = 200, 3, 12, 8
 WIDTH, HEIGHT, MARGIN = 760, 470, 22
@@ -62,7 +63,8 @@ def _layout(linked: np.ndarray) -> np.ndarray:
     hops = shortest_path(linked, unweighted=True)
     hops[np.isinf(hops)] = hops[np.isfinite(hops)].max() + 1
     layout = TSNE(perplexity=len(hops) / 6, metric="precomputed", init="random", random_state=0)
-    points = PCA().fit_transform(layout.fit_transform(hops).astype(float))
+    with threadpool_limits(1):  # on a busy machine, its threads spend minutes waiting on each other
+        points = PCA().fit_transform(layout.fit_transform(hops).astype(float))
     points -= points.min(axis=0)
     return MARGIN + points / points.max(axis=0).clip(1e-9) * (size - 2 * MARGIN)
 

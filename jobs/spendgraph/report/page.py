@@ -25,7 +25,6 @@ _TRAINED_BY = {
 """For nights of format 1, which have no stored models: the job that trained each."""
 
 _LEADING_METRICS = ("auc", "auc_low", "auc_high", "rmse", "ndcg@10")
-_WHOLE_SEGMENTS = ("all", "later decisions")
 
 
 @cache
@@ -63,6 +62,7 @@ def render(published: Published) -> str:
         migrated=models.describe_migration(migration),
         network=_network(published),
         watch=_watch(published),
+        brands=_brands(published.identities),
     )
 
 
@@ -163,7 +163,7 @@ def _model(published: Published, name: str, standing: models.Standing | None) ->
 
     scores: dict[tuple[str, str], Row] = {}
     for row in records(metrics[~metrics["metric"].isin(["calibration", "importance"])]):
-        blank = {"whole": row["segment"] in _WHOLE_SEGMENTS, "by_candidate": {}}
+        blank = {"whole": row["segment"] in models.WHOLE_SEGMENTS, "by_candidate": {}}
         score = scores.setdefault((row["metric"], row["segment"]), row | blank)
         score["by_candidate"][row["candidate"]] = row["value"]
     order = {metric: place for place, metric in enumerate(_LEADING_METRICS)}
@@ -192,6 +192,18 @@ def _network(published: Published) -> network.Picture | None:
         tables.MERCHANT_EDGES, ["src", "dst", "shared_customers"], src=ids, dst=ids
     )
     return network.draw(named(published, strongest), edges, eligible=len(merchants))
+
+
+def _brands(identities: pd.DataFrame) -> Row:
+    brands = identities.groupby("brand_id", as_index=False).agg(
+        name=("brand", "first"),
+        outlets=("outlet_id", "nunique"),
+        descriptors=("merchant_id", "size"),
+        purchases=("purchases", "sum"),
+    )
+    totals = {name: brands[name].sum() for name in ("outlets", "descriptors")}
+    largest = records(_top(brands, "purchases", LISTED, tie="brand_id"))
+    return totals | {"count": len(brands), "largest": largest}
 
 
 def _watch(published: Published) -> dict[str, list[Row]]:
