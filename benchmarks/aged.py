@@ -12,6 +12,7 @@ from itertools import product
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.dataset as ds
 from deltalake import DeltaTable, write_deltalake
 
 from benchmarks.night import NIGHT, friday, landed, linked, saturday
@@ -21,11 +22,15 @@ from spendgraph.runtime.ledger import FOLDER, Delivery, Ledger
 
 ENDED, RECORD_ROWS = 2_000, 2_000
 SHIFTS = (396 * DAY, 792 * DAY)
-NIGHTS = [NIGHT - ago * DAY for ago in range(40, 1_100)]
+NIGHTS = [NIGHT - ago * DAY for ago in range(250, 1_350)]  # before any open campaign's window
 
 
 def stored(folder):
-    return DeltaTable(folder).to_pyarrow_dataset()
+    """deltalake can't read for one of its own writes, so Arrow opens the files."""
+    table = DeltaTable(folder)
+    schema = table.to_pyarrow_dataset().schema
+    by = pa.schema(map(schema.field, table.metadata().partition_columns))
+    return ds.dataset(table.file_uris(), schema, partitioning=ds.partitioning(by, flavor="hive"))
 
 
 def changed(rows, **columns):
@@ -56,7 +61,7 @@ def age(warehouse):
         append(warehouse / table.name, older, rows.schema, "month")
 
     terms = stored(warehouse / "campaign_versions").head(1).to_batches()[0]
-    starts = pd.date_range(NIGHTS[-1], NIGHT - 250 * DAY, ENDED).date
+    starts = pd.date_range(NIGHTS[-1], NIGHTS[0], ENDED).date
     versions = (
         changed(
             terms,
