@@ -1,7 +1,7 @@
 """The driver's memory in a very large month end: python -m benchmarks.scale
 
 The simulated bank has 1.6 million card descriptors. Most have a purchase or two in five months,
-and 80,000 are busy enough for the graph, where they have over 300 million edges. The whole night
+and 80,000 are busy enough for the graph, where they have about 300 million edges. The whole night
 runs as one command, with two executors in processes of their own.
 """
 
