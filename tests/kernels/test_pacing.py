@@ -48,6 +48,18 @@ def test_commitment_is_what_accepted_offers_go_on_to_cost():
     assert result.committed == pytest.approx(rewards[~known & (purchased_on < 60)].sum(), rel=0.1)
 
 
+def test_a_rush_of_early_redemptions_leaves_the_other_acceptances_committed():
+    def committed(acceptances, redemptions):
+        early = np.zeros(redemptions, int), np.ones(redemptions, int), np.full(redemptions, 10.0)
+        history = FunnelHistory((), (), [acceptances, 0], *early)
+        return pace(replace(TERMS, days_gone=2), history).committed
+
+    # By the priors, those who waited 2 days redeem in the other 58 with this chance.
+    to_come = 0.35 * (1 + np.array([2, 60]) / 7) ** -2
+    chance = (to_come[0] - to_come[1]) / (0.65 + to_come[0])
+    assert committed(26, 13) == pytest.approx(13 * chance * 10)
+
+
 def test_nothing_is_committed_once_the_last_purchase_has_arrived():
     terms, history = replace(TERMS, days_total=30, max_total_cost=1e6), steady()
     result = pace(replace(terms, days_gone=33), history)

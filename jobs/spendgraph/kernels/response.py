@@ -100,6 +100,7 @@ def learn_response(
     settled_days = int(np.clip(days_gone - priors.late_days, 0, days_total))
     settled = purchased_on < settled_days
     waiting = cohorts - np.bincount(accepted_on[settled], minlength=days_total)
+    still_open = cohorts - np.bincount(accepted_on, minlength=days_total)
     at_risk, redeemed = _life_table(
         cohorts, accepted_on[settled], purchased_on[settled], settled_days
     )
@@ -110,9 +111,14 @@ def learn_response(
         exposure = np.r_[0, np.cumsum(-np.log1p(-np.minimum(hazard, 0.99)))]
         day = np.arange(days_total)
         at_end = exposure[len(hazard) - day]
-        so_far = exposure[np.maximum(settled_days - day, 0)]
-        due = waiting @ -np.expm1(so_far - at_end) - np.count_nonzero(~settled)
-        return Outlook(max(due, 0), -np.expm1(-at_end[max(days_gone, 0) :]))
+
+        def share_after(days: int) -> np.ndarray:
+            return -np.expm1(exposure[np.maximum(days - day, 0)] - at_end)
+
+        due = waiting @ share_after(settled_days) - np.count_nonzero(~settled)
+        # However many have redeemed lately, the others still have the days that are left.
+        at_least = still_open @ share_after(min(days_gone, days_total))
+        return Outlook(max(due, at_least), -np.expm1(-at_end[max(days_gone, 0) :]))
 
     likely, high = _hazards(at_risk, redeemed, prior_hazard)
     rewards = np.sort(np.asarray(history.rewards, float))  # sorted: sums ignore the row order
