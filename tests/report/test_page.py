@@ -115,6 +115,8 @@ def small_bank(word="plain"):
         (MONTH_END, "performance", "forest", "calibration", "0.2-0.3", 0.2, 0.25, 85),
         (MONTH_END, "performance", "forest", "importance", word, 0.4, None, 900),
         (MONTH_END, "performance", "performance", "auc", "served", 0.58, None, 350),
+        (MONTH_END, "credit", "ensemble", "auc", "cross-validated", 0.812, 0.5, 640),
+        (MONTH_END, "credit", "ensemble", "psi", "debt", 0.02, None, 640),
         (SUNDAY, "recommender", "graph", "ndcg@10", "all", 0.147, 0.106, 1110),
         (MONTH_END, "uplift", "uplift", "qini", "all", 4.25, 1.5, 2400),
     )
@@ -198,6 +200,7 @@ def page():
         " against 0.693 in validation.",
         "no drift Its inputs",
         "1 worse, 0 better and 1 the same. From, to B G B 1 1 G",
+        "AUC cross-validated 0.500 0.812 640 More figures",
         "NDCG@10 0.106 0.147 1,110",
         "Predicted 25.0%, observed 20.0%, in 85 rows",
         "Most important features plain 40.0%",
