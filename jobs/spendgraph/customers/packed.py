@@ -50,7 +50,8 @@ def _streams(rows: pa.Table) -> Iterator[pa.Table]:
     for as_of in pc.unique(rows["as_of"]):
         month = ranked.filter(pc.field("as_of") == as_of)
         month = month.sort_by([(name, "ascending") for name in ("rank", *_COLUMNS[1:])])
-        packed = parcels("rows", month.select([*_COLUMNS, "bucket"]), compression="zstd")
+        bare = pa.table({name: month[name] for name in (*_COLUMNS, "bucket")})  # no column comments
+        packed = parcels("rows", bare, compression="zstd")
         yield packed.append_column("as_of", pa.repeat(as_of, len(packed)))
 
 
