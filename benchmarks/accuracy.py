@@ -14,6 +14,7 @@ import pandas as pd
 from deltalake import DeltaTable
 from sklearn.metrics import roc_auc_score
 
+from benchmarks import toronto
 from examples import complete_journey
 from spendgraph.cli import main as spendgraph
 from spendgraph.core import mcc
@@ -24,19 +25,6 @@ from spendgraph.settings import load
 from tests import oracles
 
 BUILD = Path("build/accuracy")
-TORONTO = """warehouse = "warehouse"
-[sources.transactions]
-path = "{data}/toronto/transactions.parquet"
-[sources.transactions.columns]
-customer_id = "cost_centre"
-merchant_id = "merchant"
-timestamp = "transaction_date"
-mcc = "merchant_type"
-[marketing]
-consent = "assume"
-[merchants]
-min_purchases_per_month = 2
-"""
 PAPER_FEATURES = '[performance]\nfeatures = ["merchant", "revenue", "customer", "network"]\n'
 AS_TYPED = "[identity]\nmatch_names = false\n"
 DATES = {
@@ -50,7 +38,9 @@ def project(name, more="", variant=""):
     folder.mkdir(parents=True, exist_ok=True)
     if name == "toronto":
         data = Path(os.environ["SPENDGRAPH_TEST_DATA"]).resolve()
-        (folder / "spendgraph.toml").write_text(TORONTO.format(data=data) + more)
+        (folder / "spendgraph.toml").write_text(
+            f'warehouse = "warehouse"\n{toronto.SETTINGS.format(data=data)}{more}'
+        )
     else:
         complete_journey.write(folder)
     return folder

@@ -16,6 +16,7 @@ import pyarrow.dataset as ds
 from deltalake import DeltaTable, write_deltalake
 
 from benchmarks.night import NIGHT, friday, landed, linked, saturday
+from benchmarks.timing import print_jobs
 from spendgraph import tables
 from spendgraph.core.cadence import DAY, Cadence
 from spendgraph.runtime.ledger import FOLDER, Delivery, Ledger
@@ -107,7 +108,7 @@ def main(name="250000"):
     age(old / "friday")
     for label, folder in {"13 months": young, "3 years": old}.items():
         result = saturday(folder)
-        print(*(line for line in result["log"] if " done in " in line), sep="\n")
+        print_jobs(result)
         print(f"{label}: {result['seconds']:.1f} s, {result['megabytes']:.1f} MB added\n")
 
 

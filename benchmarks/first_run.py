@@ -9,24 +9,10 @@ import shutil
 import sys
 from pathlib import Path
 
+from benchmarks import toronto
 from benchmarks.release import ROOT, released_python
-from benchmarks.timing import timed
+from benchmarks.timing import print_jobs, timed
 
-SETTINGS = """warehouse = "warehouse"
-timezone = "America/Toronto"
-[sources.transactions]
-path = "{data}/toronto/transactions.parquet"
-columns.customer_id = "cost_centre"
-columns.merchant_id = "merchant"
-columns.timestamp = "transaction_date"
-columns.mcc = "merchant_type"
-[sources.campaigns]
-path = "campaigns.csv"
-[marketing]
-consent = "assume"
-[merchants]
-min_purchases_per_month = 2
-"""
 CAMPAIGNS = """campaign_id,merchant_id,start_date,end_date,discount_type,discount,redemptions_target
 summer,THE HOME DEPOT #7013,2019-06-21,2019-07-30,percent,10,50
 """
@@ -37,7 +23,9 @@ def command(name, folder):
         return ["demo", "--out", folder]
     folder.mkdir(parents=True)
     data = Path(os.environ["SPENDGRAPH_TEST_DATA"]).resolve()
-    (folder / "spendgraph.toml").write_text(SETTINGS.format(data=data))
+    (folder / "spendgraph.toml").write_text(
+        f'warehouse = "warehouse"\n{toronto.SETTINGS.format(data=data)}{toronto.CAMPAIGNS_SOURCE}'
+    )
     (folder / "campaigns.csv").write_text(CAMPAIGNS)
     return ["run", "--date", "2019-06-30", "--config", folder / "spendgraph.toml"]
 
@@ -49,7 +37,7 @@ def main(name):
         shutil.rmtree(folder, ignore_errors=True)
         result = timed("spendgraph", *command(name, folder), python=python)
         seconds[side] = result["seconds"]
-        print(*(line for line in result["log"] if " done in " in line), sep="\n")
+        print_jobs(result)
         print(f"{side}: {seconds[side]:.1f} s\n")
     print(f"The release takes {seconds['release'] / seconds['ours']:.2f} times as long.")
 

@@ -15,7 +15,7 @@ from statistics import median
 import pandas as pd
 
 from benchmarks.release import ROOT, released_python
-from benchmarks.timing import timed
+from benchmarks.timing import print_jobs, timed
 from spendgraph.core.cadence import DAY
 from spendgraph.simulate.bank import LAST_DAY, SIZES, Size, write_bank
 
@@ -86,7 +86,7 @@ def main(name="paper", runs=3):
     rounds = [{s: saturday(folders[s], p) for s, p in pythons.items()} for _ in range(int(runs))]
     seconds = {side: median(each[side]["seconds"] for each in rounds) for side in pythons}
     for side, result in rounds[-1].items():
-        print(*(line for line in result["log"] if " done in " in line), sep="\n")
+        print_jobs(result)
         print(f"{side}: {seconds[side]:.1f} s, {result['gigabytes']:.1f} GB\n")
     print(f"The release takes {seconds['release'] / seconds['ours']:.2f} times as long.")
 

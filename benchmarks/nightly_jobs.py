@@ -1,6 +1,6 @@
 """The command line, without the weekly and monthly jobs that no ordinary night runs or reads.
 
-A first run then takes half the time. It uses only what every release has.
+That shortens the first run, which isn't timed. This file uses only what every release has.
 """
 
 import sys

@@ -90,6 +90,11 @@ def _reported(lines):
     return json.loads(lines[-1]) if lines[-1].startswith("{") else {"log": lines}
 
 
+def print_jobs(result):
+    """The time of each job, from a timed command's own log."""
+    print(*(line for line in result["log"] if " done in " in line), sep="\n")
+
+
 def spendgraph(folder, *words, timer=timed):
     return timer("spendgraph", *words, "--config", folder / "spendgraph.toml")
 

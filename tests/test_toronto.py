@@ -6,6 +6,7 @@ import pytest
 from deltalake import DeltaTable
 
 import oracles
+from benchmarks.toronto import CAMPAIGNS_SOURCE, SETTINGS
 from project import Project
 from public_data import public_data
 from spendgraph.core import mcc
@@ -13,24 +14,13 @@ from spendgraph.core.metrics import calibration_error, rmse
 
 pytestmark = pytest.mark.slow
 NIGHT = "2019-06-30"
-SETTINGS = """
-timezone = "America/Toronto"
-[sources.transactions]
-path = "{path}"
-columns = {{ customer_id = "cost_centre", merchant_id = "merchant", timestamp = "transaction_date", mcc = "merchant_type" }}
-[sources.campaigns]
-path = "campaigns.csv"
-[marketing]
-consent = "assume"
-[merchants]
-min_purchases_per_month = 2
-"""  # noqa: E501
 
 
 @pytest.fixture(scope="module")
 def toronto(tmp_path_factory):
     path = public_data("toronto/transactions.parquet")
-    project = Project(tmp_path_factory.mktemp("toronto"), SETTINGS.format(path=path))
+    settings = SETTINGS.format(data=public_data("")) + CAMPAIGNS_SOURCE
+    project = Project(tmp_path_factory.mktemp("toronto"), settings)
     rows = pd.read_parquet(path)
     rows = rows[rows["transaction_date"].astype(str).between("2019-01-01", NIGHT)]
     shops = rows[rows["merchant_type"].isin(["5411", "5200", "5251"])]["merchant"].value_counts()

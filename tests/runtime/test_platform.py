@@ -230,12 +230,12 @@ def test_neither_an_erased_id_nor_the_key_reaches_the_event_log(project):
 SHOW = """
 import json, sys
 from pathlib import Path
-from spendgraph.core.frames import spread
+from spendgraph.core.frames import map_on_executors
 from spendgraph.runtime import session
 from spendgraph.settings import load
 
 spark = session.start(load(Path(sys.argv[1])))
-print("sizes", spread(spark, len, [bytes(3_000_000), bytes(5_000_000)]))
+print("sizes", map_on_executors(spark, len, [bytes(3_000_000), bytes(5_000_000)]))
 print("options", json.dumps(dict(spark.sparkContext.getConf().getAll())))
 """
 
