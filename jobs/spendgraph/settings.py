@@ -172,7 +172,7 @@ class LikelihoodSettings(Section):
     open_categories: int = doc(20, "The commonest categories are scored for non-buyers too")
     trees: Count = doc(40, "In the forest")
     max_depth: Annotated[int, Field(ge=1, le=14)] = doc(9, "Of each tree")
-    max_training_customers: Count = doc(15_000, "The driver holds their purchases")
+    max_training_customers: Count = doc(15_000, "More are sampled")
     max_training_rows: Count = doc(300_000, "More are sampled")
 
 

@@ -7,9 +7,25 @@ from pyspark.ml.regression import RandomForestRegressor
 from public_data import public_data
 from spendgraph import tables
 from spendgraph.core import metrics, training
+from spendgraph.core.blocks import Blocks
+from spendgraph.core.examples import Examples
+from spendgraph.core.frames import local_frame
 from spendgraph.kernels import archive
 from spendgraph.merchants.labels import labelled
 from spendgraph.runtime.checks import BrokenRule, check
+
+
+def examples_of(spark, rows, indexed):
+    blocks = Blocks.by("example", rows=local_frame(spark, rows))
+    return Examples.of(blocks, lambda rows: rows.to_pandas(), indexed)
+
+
+def test_the_driver_holds_an_index_and_chosen_examples_come_in_its_order(spark):
+    rows = pd.DataFrame({"example": list("dbca"), "day": [4, 2, 3, 1], "x": [None, 20, 30, 10]})
+    found = examples_of(spark, rows.assign(blank=np.nan), ["day"])
+    assert found.index.to_dict("list") == {"example": list("abcd"), "day": [1, 2, 3, 4]}
+    assert found.columns == ["example", "day", "x"]
+    assert found.apply(found.index.iloc[[2, 0]], lambda own: own["x"].tolist()) == [30, 10]
 
 
 @pytest.mark.parametrize("classes", [0, 3])
@@ -17,7 +33,8 @@ def test_the_stored_forest_predicts_what_spark_does(spark, classes):
     rng = np.random.default_rng(0)
     features = pd.DataFrame(rng.normal(size=(400, 4)), columns=list("abcd"))
     labels = np.digitize(features["a"] * features["b"] + rng.normal(0, 0.3, 400), [-0.3, 0.3])
-    rows = training.training_rows(spark, features, labels)
+    found = examples_of(spark, features.assign(example=range(400), label=labels), ["label"])
+    rows = training.training_rows(found, found.index, list(features))
     model = (RandomForestClassifier if classes else RandomForestRegressor)(numTrees=5, seed=1).fit(
         rows
     )

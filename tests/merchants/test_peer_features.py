@@ -38,4 +38,4 @@ def test_longer_growths_and_gaps_match_a_worked_example():
 def test_later_snapshots_change_nothing_in_earlier_ones():
     rows = snapshots()
     whole, then = peer_features(rows)[:2], peer_features(rows[:2])
-    pd.testing.assert_frame_equal(whole.dropna(axis="columns", how="all"), then)
+    pd.testing.assert_frame_equal(whole, then)

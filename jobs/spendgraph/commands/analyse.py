@@ -98,8 +98,8 @@ def _compare(
     if model == "likelihood":
         sales, outlets = marketable_outlets(**inputs, settings=s.marketing)
         options = s.likelihood.model_copy(update={"demographics": "customers" in s.sources})
-        rows, _ = examples(sales, inputs["customers"], outlets, as_of, options, s.seed)
-        return likelihood.compare(spark, rows, options, s.seed)
+        found, _ = examples(sales, inputs["customers"], outlets, as_of, options, s.seed)
+        return likelihood.compare(found, options, s.seed)
     seen = weekly.marketing_view(**inputs, marketing=s.marketing, max_brands=s.recommend.max_brands)
     frames = weekly.training_sample(*seen, as_of, s.recommend.max_training_customers, s.seed)
     sample = weekly.by_brand(**{name: frame.toArrow() for name, frame in frames.items()})

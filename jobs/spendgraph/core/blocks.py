@@ -98,6 +98,10 @@ class Blocks:
         self.parcels.cache()
         return self
 
+    def merged(self) -> Blocks:
+        """One block with the rows of them all."""
+        return Blocks(self.parcels.repartition(1), self.schemas, 1)
+
     def only(self, *names: str) -> Blocks:
         schemas = {name: schema for name, schema in self.schemas.items() if name in names}
         return Blocks(self.parcels.where(F.col("name").isin(*names)), schemas, self.buckets)

@@ -1,5 +1,6 @@
 """Training Spark ML's random forests repeatably, and keeping the result as plain arrays."""
 
+from collections.abc import Callable
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -7,40 +8,53 @@ from uuid import uuid4
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 lazy from pyspark.ml.classification import RandomForestClassifier
 lazy from pyspark.ml.feature import VectorAssembler
 lazy from pyspark.ml.regression import RandomForestRegressor
 
-from spendgraph.core.frames import local_frame
+from spendgraph.core.examples import Examples
 from spendgraph.kernels.forest import Forest
 
-_PARTITIONS = 4
+_MIN_PARTITIONS, _PARTITION_ROWS = 4, 75_000
+
+type Matrix = Callable[[pd.DataFrame], pd.DataFrame]
+"""It works out the features of some examples, where they aren't columns already."""
 
 
-def training_rows(spark: SparkSession, features: pd.DataFrame, labels: np.ndarray) -> DataFrame:
-    """Spark's bootstrap depends on where each row lies, so rows get one layout on any cluster."""
-    rows = features.astype(np.float32).assign(
-        label=labels.astype(float), row=np.arange(len(labels))
-    )
-    laid_out = local_frame(spark, rows).repartition(_PARTITIONS, "row").sortWithinPartitions("row")
-    return VectorAssembler(inputCols=list(features), outputCol="features").transform(laid_out)
+def training_rows(
+    examples: Examples, chosen: pd.DataFrame, features: list[str], matrix: Matrix = pd.DataFrame
+) -> DataFrame:
+    """`row`, `label` and the vector `features`, for the chosen examples, which have a `label`.
+
+    Spark's bootstrap depends on where each row lies, so the layout follows from the number of rows
+    and not from the cluster.
+    """
+    labels = chosen["label"].to_numpy(float)
+
+    def labelled(rows: pa.Table) -> list[pa.Table]:
+        row, values = rows["row"].to_numpy(), matrix(rows.to_pandas())[features].astype(np.float32)
+        return [pa.Table.from_pandas(values.assign(label=labels[row], row=row))]
+
+    columns = "".join(f"`{name}` float, " for name in features) + "label double, row long"
+    rows = examples.select(chosen).map(labelled, columns)
+    partitions = max(_MIN_PARTITIONS, len(chosen) // _PARTITION_ROWS)
+    laid_out = rows.repartition(partitions, "row").sortWithinPartitions("row")
+    return VectorAssembler(inputCols=features, outputCol="features").transform(laid_out)
 
 
-def fit_forest(
-    spark: SparkSession,
-    features: pd.DataFrame,
-    labels: np.ndarray,
-    *,
-    classes: int = 0,
-    **options: Any,
-) -> Forest:
-    """A classifier for so many classes or, with none, a regressor. `options` are Spark's."""
+def fit_forest(rows: DataFrame, *, classes: int = 0, **options: Any) -> Forest:
+    """From `training_rows`: a classifier for so many classes or, with none, a regressor.
+
+    `options` are Spark's.
+    """
     learner = RandomForestClassifier if classes else RandomForestRegressor
-    rows = training_rows(spark, features, labels).select("features", "label").cache()
-    model = learner(**options).fit(rows)
-    rows.unpersist()
-    return as_arrays(spark, model, list(features), classes)
+    features = [name for name in rows.columns if name not in ("row", "label", "features")]
+    kept = rows.select("features", "label").cache()
+    model = learner(**options).fit(kept)
+    kept.unpersist()
+    return as_arrays(rows.sparkSession, model, features, classes)
 
 
 def as_arrays(spark: SparkSession, model: Any, features: list[str], classes: int) -> Forest:

@@ -1,25 +1,29 @@
 """Training the purchase-likelihood forest (Torrens and Tabakovic, section 5)."""
 
 import logging
+from collections.abc import Iterable
 from datetime import date
+from functools import partial
 
 import numpy as np
 import pandas as pd
-from pyspark.sql import DataFrame, SparkSession
+import pyarrow as pa
+from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 lazy from sklearn.isotonic import IsotonicRegression
 
 from spendgraph.core import metrics
-from spendgraph.core.frames import cents, map_in_threads, sample_by, to_pandas
+from spendgraph.core.blocks import Blocks
+from spendgraph.core.examples import Examples
+from spendgraph.core.frames import cents, sample_by, to_pandas
 from spendgraph.core.models import Trained
-from spendgraph.core.training import fit_forest
+from spendgraph.core.training import fit_forest, training_rows
 from spendgraph.customers.consent import consenting, marketable_outlets, sampled
 from spendgraph.customers.model import DEMOGRAPHICS, KNOTS, TRAITS, LikelihoodModel
 from spendgraph.customers.profiles import days_ago
 from spendgraph.kernels import rfm
 from spendgraph.kernels.drift import Reference
 from spendgraph.kernels.forest import Forest
-from spendgraph.kernels.groups import distinct
 from spendgraph.kernels.rfm import HISTORY_DAYS, MONTH_DAYS
 from spendgraph.merchants.trade import described, tally
 from spendgraph.settings import LikelihoodSettings, MarketingSettings
@@ -43,7 +47,7 @@ def examples(
     as_of: date,
     settings: LikelihoodSettings,
     seed: int,
-) -> tuple[pd.DataFrame, LikelihoodModel]:
+) -> tuple[Examples, LikelihoodModel]:
     """Features at past cut-offs for a sample of customers, and an untrained model to match.
 
     Beside the features are `cutoff` (days ago), `category`, and `wait`: days to the next purchase.
@@ -53,21 +57,10 @@ def examples(
     shops = described(tally(sales, ["merchant_id"]), merchants, ["merchant_id"])
     kinds = shops.select("merchant_id", "category").dropna()
     rows = sales.drop("category").join(kinds, "merchant_id", how="inner")
-    bought = to_pandas(rows.select("customer_id", "category", days_ago(as_of), cents()))
-    customer, ids = pd.factorize(bought["customer_id"], sort=True)
-    category, names = pd.factorize(bought["category"], sort=True)
-    history = rfm.Purchases(customer, category, *bought[["days_ago", "cents"]].to_numpy(int).T)
-
-    # Popularity is a feature, so it too must not have seen the month that judges the forest.
-    past = history.as_of(MONTH_DAYS)
-    shopping_day = past.customer * HISTORY_DAYS + past.days_ago
-    visits = np.bincount(
-        distinct(shopping_day * len(names) + past.category) % max(len(names), 1),
-        minlength=len(names),
-    )
-    popularity = visits / max(len(distinct(shopping_day)), 1)
-    model = LikelihoodModel(popularity=dict(zip(names, popularity, strict=True)))
-    people = pd.DataFrame()
+    rows = rows.select("customer_id", "category", days_ago(as_of), cents())
+    blocks = Blocks.by("customer_id", bought=rows).cache()
+    ids, popularity, span = _overview(blocks)
+    model, people = LikelihoodModel(popularity=popularity.to_dict()), pd.DataFrame()
     if settings.demographics:
         theirs = customers.join(sales, "customer_id", how="semi").select(
             "customer_id", *DEMOGRAPHICS
@@ -75,40 +68,62 @@ def examples(
         people = to_pandas(theirs).set_index("customer_id").reindex(ids)
         model.levels = {trait: sorted(people[trait].dropna().unique()) for trait in TRAITS}
 
-    span = int(history.days_ago.max(initial=0)) + 1
     cutoffs = [ago for ago in CUTOFFS_DAYS_AGO if span - ago >= _MIN_HISTORY_DAYS]
-    is_open = rfm.commonest(popularity, settings.open_categories)
+    names, shares = popularity.index, popularity.to_numpy()
+    is_open = rfm.commonest(shares, settings.open_categories)
 
-    def at_cutoff(ago: int) -> pd.DataFrame:
-        found = rfm.rfm_features(history.as_of(ago), popularity, is_open, span - ago)
+    def at_cutoff(history: rfm.Purchases, ago: int) -> pd.DataFrame:
+        found = rfm.rfm_features(history.as_of(ago), shares, is_open, span - ago)
         return pd.DataFrame(model.features(found, people), dtype=np.float32).assign(
+            example=(ago * len(ids) + found.customer) * len(names) + found.category,
             cutoff=ago,
             category=pd.Categorical.from_codes(found.category, names),
             wait=rfm.days_to_next(history, ago, found, len(names)),
         )
 
-    frames = map_in_threads(at_cutoff, cutoffs)
-    return pd.concat(frames, ignore_index=True) if frames else pd.DataFrame({"cutoff": []}), model
+    def at_every_cutoff(bought: pa.Table) -> pd.DataFrame:
+        own = bought.to_pandas()
+        history = rfm.Purchases(
+            ids.get_indexer(own["customer_id"]),
+            names.get_indexer(own["category"]),
+            *own[["days_ago", "cents"]].to_numpy(int).T,
+        )
+        return pd.concat([at_cutoff(history, ago) for ago in cutoffs] or [pd.DataFrame()])
+
+    return Examples.of(blocks, at_every_cutoff, ["cutoff", "wait", "expected_months"]), model
 
 
-def feature_names(rows: pd.DataFrame, settings: LikelihoodSettings) -> list[str]:
-    names = [column for column in rows.columns if column not in ("cutoff", "category", "wait")]
+def _overview(blocks: Blocks) -> tuple[pd.Index, pd.Series, int]:
+    """The customers, each category's share of their shopping days, and the days of history."""
+
+    def count(bought: pa.Table) -> tuple[pd.Series, pd.DataFrame]:
+        visits = bought.drop_columns("cents").to_pandas().drop_duplicates()
+        # Popularity is a feature, so it too must not have seen the month that judges the forest.
+        visits["past"] = (visits["days_ago"] - MONTH_DAYS).between(0, HISTORY_DAYS - 1)
+        days = visits.drop_duplicates(["customer_id", "days_ago"]).groupby("customer_id")
+        return visits.groupby("category")["past"].sum(), days.agg(
+            {"past": "sum", "days_ago": "max"}
+        )
+
+    if not (counts := blocks.collect(count)):
+        return pd.Index([]), pd.Series(dtype=float), 0
+    visits, people = map(pd.concat, zip(*counts, strict=True))
+    popularity = visits.groupby("category").sum() / max(people["past"].sum(), 1)
+    return people.index.sort_values(), popularity, int(people["days_ago"].max()) + 1
+
+
+def feature_names(columns: Iterable[str], settings: LikelihoodSettings) -> list[str]:
+    names = [name for name in columns if name not in ("example", "cutoff", "category", "wait")]
     paper = (*rfm.PAPER_FEATURES, *DEMOGRAPHICS)
     return [name for name in names if settings.features == "habits" or name in paper]
 
 
 def fit(
-    spark: SparkSession,
-    rows: pd.DataFrame,
-    names: list[str],
-    settings: LikelihoodSettings,
-    seed: int,
+    found: Examples, chosen: pd.DataFrame, names: list[str], settings: LikelihoodSettings, seed: int
 ) -> Forest:
     """A regression forest on 0 and 1, whose leaves are therefore frequencies."""
     return fit_forest(
-        spark,
-        rows[names],
-        (rows["wait"] <= MONTH_DAYS).to_numpy(),
+        training_rows(found, chosen.assign(label=chosen["wait"] <= MONTH_DAYS), names),
         numTrees=settings.trees,
         maxDepth=settings.max_depth,
         minInstancesPerNode=50,
@@ -160,24 +175,24 @@ def train(
     A trial forest learns from a sample of the earlier cut-offs, and is judged on the latest. If it
     beats the baseline, the one that serves learns from them all.
     """
-    spark = purchases.sparkSession
     sales, outlets = marketable_outlets(purchases, customers, merchants, identities, marketing)
-    rows, model = examples(sales, customers, outlets, as_of, settings, seed)
+    found, model = examples(sales, customers, outlets, as_of, settings, seed)
+    rows = found.index
     evaluated, earlier = split(rows, settings, seed)
     measured: list[tuple] = []
     reference = None
     if evaluated.empty:
         log.info("The baseline serves. %s", SHORTAGE)
     else:
-        names, limit = feature_names(rows, settings), settings.max_training_rows
+        names, limit = feature_names(found.columns, settings), settings.max_training_rows
         model.forest = fit(
-            spark, _training_sample(earlier, limit // 4, names, seed), names, settings, seed
+            found, _training_sample(earlier, limit // 4, names, seed), names, settings, seed
         )
-        measured = _validation_metrics(model, evaluated)
+        measured = _validation_metrics(found.apply(evaluated, partial(_outcomes, model)))
         *_, forest_rmse, baseline_rmse, _ = measured[0]
         if forest_rmse < baseline_rmse:
             model.forest = fit(
-                spark, _training_sample(rows, limit, names, seed), names, settings, seed
+                found, _training_sample(rows, limit, names, seed), names, settings, seed
             )
             measured += metrics.importances(model.forest, min(len(rows), limit))
         else:
@@ -186,10 +201,8 @@ def train(
             )
             model.forest = None
         sample = _at_most(rows, 2 * settings.max_training_rows, seed)
-        chance = model.predict(sample)
+        chance, reference = found.apply(sample, partial(_chance_and_reference, model))
         model.curves = _horizon_curves(chance.round(3), sample)
-        watched = sample[model.forest.features if model.forest else ["months"]]
-        reference = Reference.of(watched.assign(score=chance), sample["cutoff"])
     return (
         Trained(model.name, model, reference),
         metrics.metric_rows(measured),
@@ -227,9 +240,21 @@ def served_metrics(
     return metrics.as_served(rows, "bought", "likelihood", **measures)
 
 
-def _validation_metrics(model: LikelihoodModel, rows: pd.DataFrame) -> list[tuple]:
+def _chance_and_reference(
+    model: LikelihoodModel, rows: pd.DataFrame
+) -> tuple[np.ndarray, Reference]:
+    chance = model.predict(rows)
+    watched = rows[model.forest.features if model.forest else ["months"]]
+    return chance, Reference.of(watched.assign(score=chance), rows["cutoff"])
+
+
+def _outcomes(model: LikelihoodModel, rows: pd.DataFrame) -> pd.DataFrame:
+    return rows[["wait", "months", "purchases"]].assign(chance=model.predict(rows))
+
+
+def _validation_metrics(rows: pd.DataFrame) -> list[tuple]:
     bought = (rows["wait"] <= MONTH_DAYS).to_numpy()
-    chance, baseline = model.predict(rows), rows["months"].to_numpy(float)
+    chance, baseline = rows["chance"].to_numpy(), rows["months"].to_numpy(float)
     buyers = (rows["purchases"] > 0).to_numpy()
     segments = {"all": np.ones_like(buyers), "past buyers": buyers}
     return [

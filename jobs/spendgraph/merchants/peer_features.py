@@ -15,6 +15,8 @@ _COMPARED = [
     for name in ("customers", *tables.MOVEMENT_FEATURES)
     if name not in (*_GROWTHS, "season") and not name.endswith("_gap")
 ]
+_LONGER = [f"{name}_{months}m" for months in (12, 18) for name in _GROWTHS]
+PEER_FEATURES = [*_LONGER, *(f"{name}_gap" for name in (*_COMPARED, *_LONGER))]
 
 
 def peer_features(rows: pd.DataFrame) -> pd.DataFrame:
@@ -41,4 +43,4 @@ def peer_features(rows: pd.DataFrame) -> pd.DataFrame:
     )
     compared = rows[_COMPARED].astype(float).join(growths)
     medians = compared.groupby([rows["as_of"], rows["peers"]]).transform("median")
-    return growths.join((compared - medians).add_suffix("_gap")).dropna(axis="columns", how="all")
+    return growths.join((compared - medians).add_suffix("_gap"))[PEER_FEATURES]

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from spendgraph import tables
@@ -24,51 +24,27 @@ from spendgraph.core.metrics import (
     metric_rows,
 )
 from spendgraph.core.models import Served, Trained, names_of
-from spendgraph.core.training import fit_forest
+from spendgraph.core.training import fit_forest, training_rows
 from spendgraph.kernels.drift import Reference
 from spendgraph.kernels.forest import Forest
 from spendgraph.kernels.node2vec import align
 from spendgraph.merchants import reasons
 from spendgraph.merchants.activity import KEY, MAX_TRAINING_OUTLETS, PERIOD_MONTHS
 from spendgraph.merchants.embeddings import aligned_vectors
+from spendgraph.merchants.outlook_inputs import (
+    UNKNOWN,
+    examples,
+    feature_matrix,
+    feature_names,
+    in_order,
+)
 from spendgraph.merchants.peer_features import peer_features
 from spendgraph.settings import PerformanceSettings
 
 log = logging.getLogger(__name__)
 
 LABELS = ["poor", "medium", "well"]
-FEATURE_SETS = {
-    "merchant": ["mcc", *tables.SETTING_FEATURES],
-    "revenue": list(tables.REVENUE_FEATURES),
-    "customer": list(tables.CUSTOMER_FEATURES),
-    "network": list(tables.NETWORK_FEATURES),
-    "movement": list(tables.MOVEMENT_FEATURES),
-}
-_UNKNOWN = -1e9  # below every real value, so that a tree can split it off
-_COMMON_MCCS = 12
-_UNKNOWN_NUMBERS = {n: _UNKNOWN for names in FEATURE_SETS.values() for n in names if n != "mcc"}
 _EXPLAINED = 12
-
-
-def labelled_snapshots(features: DataFrame, labels: DataFrame) -> pd.DataFrame:
-    """Each snapshot's features, with the label that became known 6 months on, if it has."""
-    snapshots = to_pandas(features, dates_as_objects=True).astype({"revenue": float})
-    known = to_pandas(labels.select(*KEY, "label"), dates_as_objects=True)
-    known["as_of"] = [month_end(day, PERIOD_MONTHS) for day in known["as_of"]]
-    rows = snapshots.merge(known.astype({"as_of": object}), on=KEY, how="left")
-    return rows.sort_values(KEY, ignore_index=True)
-
-
-def available_sets(rows: pd.DataFrame, wanted: list[str]) -> dict[str, list[str]]:
-    """The wanted feature sets, less the columns that no source fills."""
-    sets = {
-        name: [column for column in columns if rows[column].notna().any()]
-        for name, columns in FEATURE_SETS.items()
-        if name in wanted
-    }
-    if len(rows) and (absent := [name for name, columns in sets.items() if not columns]):
-        log.info("The %s features are left out: their source is absent.", " and ".join(absent))
-    return {name: columns for name, columns in sets.items() if columns}
 
 
 @dataclass(frozen=True)
@@ -96,16 +72,15 @@ def train(
     settings: PerformanceSettings,
     seed: int,
 ) -> tuple[Trained[Outlook], pd.DataFrame]:
-    """The model and its metrics. The driver holds the features of a sample of outlets.
+    """The model and its metrics, from a sample of outlets.
 
     A forest that learns from earlier cut-offs is judged on the latest. If it beats the label shares
     of each category, it learns again from them all, and serves.
     """
-    spark = features.sparkSession
     if "node2vec" not in settings.features:  # its vectors need the whole graph
         features = sample_by("merchant_id", features, MAX_TRAINING_OUTLETS, seed)
-        labels = labels.join(features, "merchant_id", how="semi")
-    rows = labelled_snapshots(features, labels)
+    found = examples(features, labels)
+    rows = found.index
     matured, latest = rows["label"].notna(), month_end(as_of, PERIOD_MONTHS)
     evaluated = matured & (rows["as_of"] == latest)
     earlier = matured & (rows["as_of"] <= month_end(latest, PERIOD_MONTHS))
@@ -119,34 +94,59 @@ def train(
         )
         return baseline, metric_rows()
 
-    model, vectors = baseline.model, None
+    model, vectors = baseline.model, pd.DataFrame()
     if "node2vec" in settings.features:
-        vectors = aligned_vectors(rows, edges, settings.node2vec, seed)
-        newest = rows["as_of"] == rows["as_of"].max()
-        model = replace(
-            model, anchors=pd.Index(rows["merchant_id"][newest]), vectors=vectors[newest]
+        fitted = aligned_vectors(rows, edges, settings.node2vec, seed)
+        newest, vectors = (
+            rows["as_of"] == rows["as_of"].max(),
+            pd.DataFrame(fitted, rows["example"]),
         )
-    matrix = _matrix(rows, _inputs(rows, settings), vectors)
-    truth = rows["label"].map(LABELS.index, na_action="ignore").to_numpy(float)
-    trial = _fit(spark, matrix[earlier], truth[earlier], settings, seed)
-    guesses = trial.predict(matrix[evaluated].to_numpy())
+        model = replace(
+            model, anchors=pd.Index(rows["merchant_id"][newest]), vectors=fitted[newest]
+        )
+    names, truth = (
+        feature_names(found, settings),
+        rows["label"].map(LABELS.index, na_action="ignore"),
+    )
+
+    def matrix(own: pd.DataFrame) -> pd.DataFrame:
+        return feature_matrix(own, names, vectors.reindex(own["example"]).to_numpy())
+
+    def fit(known: pd.DataFrame) -> Forest:
+        sample = np.random.default_rng(seed).permutation(len(known))[: settings.max_training_rows]
+        chosen = known.iloc[np.sort(sample)]
+        return fit_forest(
+            training_rows(found, chosen.assign(label=truth), names, matrix),
+            classes=len(LABELS),
+            numTrees=settings.trees,
+            maxDepth=settings.max_depth,
+            minInstancesPerNode=10,
+            seed=seed,
+        )
+
+    trial = fit(rows[earlier])
     metrics = _metrics(
-        truth[evaluated], guesses, _category_shares(rows[earlier]).baseline(rows[evaluated])
+        truth[evaluated].to_numpy(float),
+        found.apply(rows[evaluated], lambda own: trial.predict(matrix(own).to_numpy())),
+        _category_shares(rows[earlier]).baseline(rows[evaluated]),
     )
     *_, forest_auc, baseline_auc, _ = metrics[0]
     if forest_auc <= max(baseline_auc, 0.5):
         log.info("The baseline serves: AUC %.3f, to the forest's %.3f.", baseline_auc, forest_auc)
         return baseline, metric_rows(metrics)
-    learnt = matrix[matured]
-    forest = _fit(spark, learnt, truth[matured], settings, seed)
-    watched = learnt.drop(columns="season", errors="ignore").filter(regex="^(?!node2vec_)")
-    watched = watched.assign(score=forest.predict(learnt.to_numpy())[:, 0])
-    return (
-        Trained(
-            "forest", replace(model, forest=forest), Reference.of(watched, rows["as_of"][matured])
-        ),
-        metric_rows(metrics + importances(forest, len(learnt))),
+    forest = fit(rows[matured])
+    reference = found.apply(
+        rows[matured], lambda own: _reference(forest, matrix(own), own["as_of"])
     )
+    return (
+        Trained("forest", replace(model, forest=forest), reference),
+        metric_rows(metrics + importances(forest, int(matured.sum()))),
+    )
+
+
+def _reference(forest: Forest, learnt: pd.DataFrame, periods: pd.Series) -> Reference:
+    watched = learnt.drop(columns="season", errors="ignore").filter(regex="^(?!node2vec_)")
+    return Reference.of(watched.assign(score=forest.predict(learnt.to_numpy())[:, 0]), periods)
 
 
 def outlook(
@@ -168,7 +168,7 @@ def outlook(
     explained = _explained(model)
     seen = blocks.collect(lambda inputs: inputs.select(explained).to_pandas()) if explained else []
     everyone = pd.concat(seen or [pd.DataFrame()])
-    typical, usual = everyone.median(), everyone[everyone > _UNKNOWN].median()
+    typical, usual = everyone.median(), everyone[everyone > UNKNOWN].median()
 
     def score(inputs: pa.Table) -> dict[str, pa.Table]:
         rows = inputs.to_pandas()
@@ -203,11 +203,12 @@ def _current_inputs(
     model: Outlook, vectors: pd.DataFrame, as_of: date, rows: pa.Table
 ) -> dict[str, pa.Table]:
     """Each current outlet's id and category, and what the forest sees of it."""
-    snapshots = rows.to_pandas().astype({"revenue": float}).sort_values(KEY, ignore_index=True)
+    snapshots = in_order(rows)
     inputs = snapshots[["merchant_id", "category"]]
     if model.forest:
         own = vectors.reindex(snapshots["merchant_id"]).to_numpy()
-        inputs = inputs.join(_matrix(snapshots, model.forest.features, own))
+        compared = snapshots.join(peer_features(snapshots))
+        inputs = inputs.join(feature_matrix(compared, model.forest.features, own))
     current = inputs[snapshots["as_of"] == as_of]
     return {"inputs": pa.Table.from_pandas(current, preserve_index=False)}
 
@@ -252,7 +253,7 @@ def _explained(model: Outlook) -> list[str]:
 
 
 def _phrases(values: pd.Series, usual: float) -> pd.Series:
-    words, known = str(values.name).replace("_", " "), values[values > _UNKNOWN]
+    words, known = str(values.name).replace("_", " "), values[values > UNKNOWN]
     said = known.map(lambda value: f"{words} is {value:,.2f}, against a typical {usual:,.2f}")
     return said.reindex(values.index)
 
@@ -264,55 +265,6 @@ def _category_shares(known: pd.DataFrame) -> Outlook:
     shrunk = counts.groupby(known["category"].fillna("")).sum() + 20 * overall
     shares = shrunk.div(shrunk.sum(axis=1), axis=0)
     return Outlook({None: overall.tolist(), **shares.T.to_dict("list")})
-
-
-def _inputs(rows: pd.DataFrame, settings: PerformanceSettings) -> list[str]:
-    """The names of the forest's features."""
-    names = [c for own in available_sets(rows, list(settings.features)).values() for c in own]
-    if "mcc" in names:
-        names.remove("mcc")
-        common = rows["mcc"].value_counts().sort_index().nlargest(_COMMON_MCCS).index
-        names += [f"mcc_{code}" for code in common]
-    if "movement" in settings.features:
-        names += list(peer_features(rows))
-    if "node2vec" in settings.features:
-        names += [f"node2vec_{n}" for n in range(settings.node2vec.dimensions)]
-    return names
-
-
-def _matrix(rows: pd.DataFrame, names: list[str], vectors: np.ndarray | None) -> pd.DataFrame:
-    # Early snapshots lack a past that today's have, so what is unknown counts as no movement.
-    own = rows.fillna(dict.fromkeys(FEATURE_SETS["movement"], 0)).fillna(_UNKNOWN_NUMBERS)
-    codes = {name: rows["mcc"] == name[4:] for name in names if name.startswith("mcc_")}
-    parts = [
-        own,
-        pd.DataFrame(codes),
-        peer_features(rows),
-        pd.DataFrame(vectors).add_prefix("node2vec_"),
-    ]
-    return pd.concat(parts, axis="columns").reindex(columns=names).fillna(0).astype(np.float32)
-
-
-def _fit(
-    spark: SparkSession,
-    matrix: pd.DataFrame,
-    truth: np.ndarray,
-    settings: PerformanceSettings,
-    seed: int,
-) -> Forest:
-    chosen = np.sort(
-        np.random.default_rng(seed).permutation(len(truth))[: settings.max_training_rows]
-    )
-    return fit_forest(
-        spark,
-        matrix.iloc[chosen],
-        truth[chosen],
-        classes=len(LABELS),
-        numTrees=settings.trees,
-        maxDepth=settings.max_depth,
-        minInstancesPerNode=10,
-        seed=seed,
-    )
 
 
 def _metrics(truth: np.ndarray, forest: np.ndarray, baseline: np.ndarray) -> list[tuple]:

@@ -8,12 +8,13 @@ from datetime import date
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from spendgraph import tables
 from spendgraph.core.blocks import Blocks
 from spendgraph.core.cadence import LONG_AGO, month_end
+from spendgraph.core.examples import Examples
 from spendgraph.core.frames import local_frame, no_rows, sample_by, to_pandas
 from spendgraph.core.metrics import (
     MIN_EVALUATED_ROWS,
@@ -25,7 +26,7 @@ from spendgraph.core.metrics import (
     metric_rows,
 )
 from spendgraph.core.models import Served, Trained, names_of
-from spendgraph.core.training import fit_forest
+from spendgraph.core.training import fit_forest, training_rows
 from spendgraph.credit.calibration import Sigmoid, fit_sigmoid
 from spendgraph.kernels.drift import Reference
 from spendgraph.kernels.forest import Forest
@@ -38,6 +39,10 @@ log = logging.getLogger(__name__)
 
 CUTOFF_AGES = range(PERIOD_MONTHS, 25, 3)
 """The months since each past cut-off that it learns from."""
+_SHORTAGE = (
+    "The simple rule serves: the forest needs 24 months of history "
+    f"and {MIN_EVALUATED_ROWS} outlets."
+)
 
 
 def feature_ages(cutoffs: Iterable[int]) -> list[int]:
@@ -72,17 +77,20 @@ def train(
     settings: WatchlistSettings,
     seed: int,
 ) -> tuple[Trained[DeclineModel], pd.DataFrame]:
-    """The model and its metrics. The driver holds the quarters of a sample of outlets.
+    """The model and its metrics, from a sample of outlets.
 
     A forest that learns from earlier cut-offs is judged on the latest. If it beats the simple rule,
     it learns again from them all, and serves.
     """
-    cases = _sampled_cases(quarters, features, identities, as_of, CUTOFF_AGES, seed)
-    matured = cases.dropna(subset="declined")
-    forest, metrics = _forest(quarters.sparkSession, matured, as_of, settings, seed)
+    found = _examples(quarters, features, identities, as_of, CUTOFF_AGES, seed)
+    if (matured := found.index.dropna(subset="declined")).empty:
+        log.info(_SHORTAGE)
+        return Trained("baseline", DeclineModel()), metric_rows()
+    forest, metrics = _forest(found, matured, as_of, settings, seed)
     model = DeclineModel(forest) if forest else _calibrated_rule(matured)
-    watched = _signs_and_chance(model, matured)
-    reference = Reference.of(watched, matured["cutoff"]) if len(matured) else None
+    reference = found.apply(
+        matured, lambda cases: Reference.of(_signs_and_chance(model, cases), cases["cutoff"])
+    )
     return Trained("forest" if forest else "baseline", model, reference), metric_rows(metrics)
 
 
@@ -99,7 +107,7 @@ def watchlist(
     """The list and its drift. The driver holds each outlet's signs and its rank."""
     spark, model = quarters.sparkSession, served.model if served else DeclineModel()
     frames = _by_outlet(quarters, features, identities)
-    known = {row.as_of for row in quarters.select("as_of").distinct().collect()}
+    known = _quarter_ends(quarters)
 
     def current(trade: pa.Table, eligible: pa.Table) -> dict[str, pa.Table]:
         cases = _cases(trade, eligible, as_of, [0], known)
@@ -140,7 +148,8 @@ def served_metrics(
     scores: DataFrame, quarters: DataFrame, identities: DataFrame, *, as_of: date
 ) -> pd.DataFrame:
     """The AUC and the calibration of the list of 6 months ago, now that its outcomes are known."""
-    cases = _sampled_cases(quarters, scores, identities, as_of, [PERIOD_MONTHS], seed=0)
+    found = _examples(quarters, scores, identities, as_of, [PERIOD_MONTHS], seed=0)
+    cases = found.index.set_index("merchant_id")
     rows = to_pandas(at_outlets(scores.select("merchant_id", "model_id", "p_decline"), identities))
     rows = rows.join(cases["declined"].dropna() > 0, "merchant_id", how="inner")
     return as_served(rows, "declined", "p_decline", auc=auc, calibration_error=calibration_error)
@@ -174,17 +183,30 @@ def _by_outlet(
     return {"trade": trade, "eligible": eligible}
 
 
-def _sampled_cases(
+def _quarter_ends(quarters: DataFrame) -> set[date]:
+    return {row.as_of for row in quarters.select("as_of").distinct().collect()}
+
+
+def _examples(
     quarters: DataFrame,
     features: DataFrame,
     identities: DataFrame,
     as_of: date,
     ages: Iterable[int],
     seed: int,
-) -> pd.DataFrame:
+) -> Examples:
+    """The cases of a sample of outlets, with the latest cut-off first."""
     sample = sample_by("merchant_id", features, MAX_TRAINING_OUTLETS, seed)
-    trade, eligible = (rows.toArrow() for rows in _by_outlet(quarters, sample, identities).values())
-    return _cases(trade, eligible, as_of, ages, set(trade["as_of"].unique().to_pylist()))
+    known = _quarter_ends(quarters)
+
+    def cases(trade: pa.Table, eligible: pa.Table) -> pd.DataFrame:
+        rows = _cases(trade, eligible, as_of, ages, known).reset_index()
+        keys = zip(rows["cutoff"], rows["merchant_id"], strict=True)
+        return rows.assign(example=[f"{(as_of - day).days:04} {outlet}" for day, outlet in keys])
+
+    blocks = Blocks.by("merchant_id", **_by_outlet(quarters, sample, identities))
+    indexed = ["merchant_id", "cutoff", "declined", "revenue", "revenue_bar"]
+    return Examples.of(blocks, cases, indexed)
 
 
 def _cases(
@@ -201,25 +223,25 @@ def _cases(
 
 
 def _forest(
-    spark: SparkSession, matured: pd.DataFrame, as_of: date, settings: WatchlistSettings, seed: int
+    found: Examples, matured: pd.DataFrame, as_of: date, settings: WatchlistSettings, seed: int
 ) -> tuple[Forest | None, list[tuple]]:
     def fit(rows: pd.DataFrame) -> Forest:
         """A regression on 0 and 1, whose leaves are therefore frequencies."""
         rows = rows.sample(min(len(rows), settings.max_training_rows), random_state=seed)
         options = {"numTrees": settings.trees, "maxDepth": 6, "minInstancesPerNode": 25}
-        labels = rows["declined"].to_numpy()
-        return fit_forest(spark, decline.signs(rows), labels, seed=seed, **options)
+        chosen = rows.assign(label=rows["declined"])
+        return fit_forest(
+            training_rows(found, chosen, list(signs), decline.signs), seed=seed, **options
+        )
 
     evaluated = matured[matured["cutoff"] == month_end(as_of, PERIOD_MONTHS)]
     earlier = matured[matured["cutoff"] <= month_end(as_of, 2 * PERIOD_MONTHS)]
     if min(len(evaluated), len(earlier)) < MIN_EVALUATED_ROWS:
-        log.info(
-            "The simple rule serves: the forest needs 24 months of history and %d outlets.",
-            MIN_EVALUATED_ROWS,
-        )
+        log.info(_SHORTAGE)
         return None, []
     declined = evaluated["declined"].to_numpy() > 0
-    chances = fit(earlier).predict(decline.signs(evaluated).to_numpy())[:, 0]
+    signs = found.apply(evaluated, decline.signs)
+    chances = fit(earlier).predict(signs.to_numpy())[:, 0]
     ours, rule = auc(declined, chances), auc(declined, decline.simple_rule(evaluated))
     metrics = [("forest", "auc", "all", ours, rule, len(evaluated))]
     metrics += calibration("forest", declined, chances)

@@ -6,13 +6,13 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
-from pyspark.sql import SparkSession
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from spendgraph.core import metrics
 from spendgraph.core.errors import NotEnoughData
+from spendgraph.core.examples import Examples
 from spendgraph.customers import likelihood
 from spendgraph.customers.model import DEMOGRAPHICS, LikelihoodModel
 from spendgraph.kernels.rfm import MONTH_DAYS, PAPER_FEATURES
@@ -24,15 +24,16 @@ OURS = "forest: habits"
 
 
 def compare(
-    spark: SparkSession, rows: pd.DataFrame, settings: LikelihoodSettings, seed: int
+    examples: Examples, settings: LikelihoodSettings, seed: int
 ) -> tuple[dict[str, pd.DataFrame], dict[str, Figure]]:
-    """Every model learns from the earlier cut-offs of `rows`, and is judged on the latest."""
-    evaluated, earlier = likelihood.split(rows, settings, seed)
+    """Every model learns from the earlier cut-offs, and is judged on the latest."""
+    evaluated, earlier = likelihood.split(examples.index, settings, seed)
     if evaluated.empty:
         raise NotEnoughData(likelihood.SHORTAGE)
+    evaluated, earlier = (examples.apply(rows, pd.DataFrame) for rows in (evaluated, earlier))
     bought = (evaluated["wait"] <= MONTH_DAYS).to_numpy()
     chances = pd.DataFrame(
-        dict(_candidates(spark, earlier, evaluated, settings, seed)), evaluated.index
+        dict(_candidates(examples, earlier, evaluated, settings, seed)), evaluated.index
     ).clip(0, 1)
     models = pd.DataFrame({name: _figures(bought, chances[name].to_numpy()) for name in chances}).T
     models.insert(1, "gain", 1 - models["rmse"] / models["rmse"]["baseline"])
@@ -55,7 +56,7 @@ def compare(
 
 
 def _candidates(
-    spark: SparkSession,
+    examples: Examples,
     earlier: pd.DataFrame,
     evaluated: pd.DataFrame,
     settings: LikelihoodSettings,
@@ -93,7 +94,7 @@ def _candidates(
         (OURS, [name for name in habits if name not in DEMOGRAPHICS], settings),
     ):
         for suffix, more in [("", []), *[(" + demographics", people)] * bool(people)]:
-            forest = likelihood.fit(spark, earlier, names + more, options, seed)
+            forest = likelihood.fit(examples, earlier, names + more, options, seed)
             yield label + suffix, LikelihoodModel(forest=forest).predict(evaluated)
 
 

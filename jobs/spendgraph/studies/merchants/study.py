@@ -15,7 +15,12 @@ from spendgraph.core.frames import to_pandas
 from spendgraph.kernels.node2vec import node2vec
 from spendgraph.merchants.activity import KEY, PERIOD_MONTHS, months_ago
 from spendgraph.merchants.embeddings import aligned_vectors, stored_graph
-from spendgraph.merchants.performance import FEATURE_SETS, available_sets, labelled_snapshots
+from spendgraph.merchants.outlook_inputs import (
+    FEATURE_SETS,
+    available_sets,
+    in_order,
+    labelled_snapshots,
+)
 from spendgraph.settings import Settings
 from spendgraph.studies.merchants.evaluation import PAPER_DIMENSIONS, evaluate_performance
 from spendgraph.studies.merchants.sharing import Export, share_embeddings
@@ -33,10 +38,10 @@ def study(
     settings: Settings,
 ) -> tuple[dict[str, pd.DataFrame], dict[str, Figure]]:
     """The paper's results. `purchases` are those of the latest labelled cut-off's two periods."""
-    rows = labelled_snapshots(features, labels).dropna(subset="label").reset_index(drop=True)
+    rows = in_order(labelled_snapshots(features, labels).dropna(subset="label").toArrow())
     if rows.empty:
         raise NotEnoughData("No merchant has a label yet. That takes 12 months of history.")
-    sets = available_sets(rows, list(FEATURE_SETS))
+    sets = available_sets(rows.dropna(axis="columns", how="all").columns, FEATURE_SETS)
 
     def vectors(vertices: pd.DataFrame, dimensions: int) -> pd.DataFrame:
         options = settings.performance.node2vec.model_copy(update={"dimensions": dimensions})
@@ -71,7 +76,7 @@ def export(
     settings: Settings,
 ) -> tuple[Export, Export | None]:
     """The vectors of `as_of`; and, to see what they predict, those of a labelled snapshot."""
-    snapshots = labelled_snapshots(features, labels)
+    snapshots = in_order(labelled_snapshots(features, labels).toArrow())
 
     def shared(day: date) -> Export:
         rows = snapshots[snapshots["as_of"] == day].reset_index(drop=True)
