@@ -80,7 +80,8 @@ def flow_page() -> Iterator[str]:
     yield from (f"  {name}([{name}])" for name in tables.SOURCES)
     for job in jobs:
         written = [table.name for table in job.writes if not (table.copy or table.shared)]
-        yield f'  {job.name}["{"<br>".join([f"<b>{job.name}</b>, {job.cadence}", *written])}"]'
+        lines = [f"<b>{job.name}</b>", f"<i>{job.cadence}</i>", *written]
+        yield f'  {job.name}["{"<br>".join(lines)}"]'
         earlier = inputs[job.name] & {*tables.SOURCES, *upstream}
         implied = set().union(*(upstream.get(name, ()) for name in earlier))
         yield from (f"  {name} --> {job.name}" for name in sorted(earlier - implied))
