@@ -5,6 +5,7 @@ from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 
 import pandas as pd
+import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -13,6 +14,7 @@ from oracles import reward_total
 from spendgraph import tables
 from spendgraph.core.cadence import LONG_AGO
 from spendgraph.merchants.advertisers import COLUMNS, Advertisers
+from spendgraph.rewards.relevant import relevant
 from spendgraph.rewards.replay import Books, Rules, acceptances, standing
 from spendgraph.rewards.versions import Versions, new_versions
 
@@ -241,3 +243,41 @@ def test_a_refund_stays_counted_when_its_descriptor_leaves_the_brand(refund):
     posted = books(rows, rules=grouped(14)).new_entries(on(14))
     assert sum(entry["amount"] for entry in posted) == (50 + refund) / 10
     assert not books(rows, posted).new_entries(on(15))
+
+
+def test_leaving_out_irrelevant_rows_changes_no_entry():
+    rng, known, dropped = random.Random(0), versions((1, {"max_per_customer": 2}))[0], 0
+    brands = [("m", "m", "brand:m"), ("m2", "m2", "brand:m")]
+    identities = pd.DataFrame([(*ids, 1, [], 1, True, None) for ids in brands], columns=COLUMNS)
+    rules = RULES._replace(
+        advertisers=Advertisers(["m"], identities), new_days=list(map(on, range(30)))
+    )
+    accepted = pa.table({"customer_id": ["c"], "campaign_id": ["k"]})
+    schema = pa.schema(
+        {"customer_id": pa.string(), "purchased_on": pa.date32()}
+        | {"purchased_at": pa.timestamp("us", "UTC"), "purchased_from": pa.string()}
+        | {"refunded_by": pa.list_(pa.string())}
+    )
+
+    def row(number):
+        amount, original = rng.choice([20, 50, 50, -20, -50]), rng.choice([None, None, "0", "1"])
+        more = {"transaction_id": str(number), "merchant_id": rng.choice(["m", "m2", *"xyz"])}
+        more["original_transaction_id"] = original if amount < 0 else None
+        return purchase(rng.randrange(8, 20), amount, customer_id="c", **more)
+
+    def entries(rows, posted):
+        return books(rows, posted, known, rules=rules).new_entries(on(30))
+
+    def facts(entries):
+        return sorted(repr(e | {"entry_id": None, "reward_id": None}) for e in entries)
+
+    for _ in range(150):
+        rows = list(map(row, range(8)))
+        posted = entries(rows[:5], [])
+        rows[rng.randrange(5)]["merchant_id"] = rng.choice("xyz")  # remapped since
+        stored = pa.Table.from_pylist(posted, schema)
+        every = pa.Table.from_pylist(rows)
+        kept = relevant(every, accepted, stored, known, rules.advertisers)
+        assert facts(entries(kept.to_pylist(), posted)) == facts(entries(every.to_pylist(), posted))
+        dropped += len(rows) - len(kept)
+    assert dropped > 200

@@ -16,7 +16,6 @@ from spendgraph.kernels.draw import draw
 from spendgraph.kernels.hashing import hash_ids
 
 AUDIENCES = "campaign int, members long, visits double"
-CLAIMS = "campaign int, priority double"
 _EXPLORED = 0.1
 """This share of claims is ranked by lot even under uplift, so that it goes on learning."""
 

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from pyspark.sql import Column, DataFrame, Window
+import pyarrow as pa
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from spendgraph import tables
@@ -159,12 +160,23 @@ def scored(matcher: Matcher, blocks: Blocks) -> DataFrame:
     )
     cutoffs = np.where(quotas == 0, 0, np.inf)
     if ((quotas > 0) & (quotas < np.inf)).any():
-        claims = blocks.map(partial(matcher.claims, quotas), matching.CLAIMS)
-        place = F.row_number().over(Window.partitionBy("campaign").orderBy("priority"))
-        first_refused = F.col("place") == F.lit(quotas.tolist())[F.col("campaign")] + 1
-        for row in claims.withColumn("place", place).where(first_refused).collect():
-            cutoffs[row.campaign] = min(cutoffs[row.campaign], row.priority)
+        claims = blocks.regroup(
+            lambda **tables: (
+                (rows, rows["campaign"].to_numpy()) for rows in matcher.claims(quotas, **tables)
+            )
+        )
+        for refused in claims.collect(partial(_first_refused, quotas)):
+            cutoffs = np.minimum(cutoffs, refused)
     return blocks.map(
         partial(matcher.scores, cutoffs),
         tables.CUSTOMER_SALIENCE.ddl(tables.CUSTOMER_SALIENCE.columns),
     )
+
+
+def _first_refused(quotas: np.ndarray, rows: pa.Table) -> np.ndarray:
+    """For each campaign, the priority of the best claim that its quota has no room for."""
+    refused = np.full(len(quotas), np.inf)
+    for campaign, priorities in rows.to_pandas().groupby("campaign")["priority"]:
+        if len(priorities) > (quota := int(quotas[campaign])):
+            refused[campaign] = np.partition(priorities, quota)[quota]
+    return refused

@@ -7,6 +7,7 @@ from datetime import date
 from functools import partial
 
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
@@ -18,6 +19,7 @@ from spendgraph.core.frames import arrow_schema, is_in, local_frame, no_rows
 from spendgraph.merchants.advertisers import Advertisers
 from spendgraph.merchants.outlets import advertisers
 from spendgraph.rewards import replay
+from spendgraph.rewards.relevant import relevant
 from spendgraph.rewards.replay import Books, Entry, Rules
 from spendgraph.rewards.versions import Versions
 from spendgraph.settings import RewardSettings
@@ -184,7 +186,8 @@ def _replay_block(
     posted: pa.Table,
     rows: pa.Table,
 ) -> Iterator[pa.Table]:
-    found = []
+    found, rows = [], relevant(rows, accepted, posted, known, rules.advertisers)
+    accepted = accepted.filter(pc.is_in(accepted["customer_id"], rows["customer_id"]))
     for customer, (events, trade, entries) in by_customer(accepted, rows, posted).items():
         found += result(
             Books(customer, replay.acceptances(events, known), trade, entries, known, rules)
