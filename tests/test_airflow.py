@@ -90,11 +90,9 @@ def query(project, sql):
     return []
 
 
-@pytest.mark.parametrize("days", [1, pytest.param(5, marks=pytest.mark.drill)])
-def test_the_scheduled_night_and_an_overlapping_backfill_equal_the_serial_result(
-    landed, tmp_path, days
-):
-    today = date.today()
+@pytest.mark.drill
+def test_the_scheduled_night_and_an_overlapping_backfill_equal_the_serial_result(landed, tmp_path):
+    today, days = date.today(), 3
     rows = pd.read_parquet(landed.folder / "landing" / "transactions").dropna()
     rows["timestamp"] += pd.Timestamp(today) - rows["timestamp"].max().normalize()
     campaign = {

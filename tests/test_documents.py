@@ -11,7 +11,7 @@ from project import ROOT, Project
 from public_data import public_data
 
 
-@pytest.mark.slow
+@pytest.mark.drill
 @pytest.mark.parametrize("file", sorted((ROOT / "notebooks").glob("*.ipynb")), ids=lambda f: f.stem)
 def test_the_notebook_runs(file, bank, monkeypatch):
     if "SPENDGRAPH_TEST_DATA" in file.read_text():

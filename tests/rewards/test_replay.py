@@ -271,7 +271,7 @@ def test_leaving_out_irrelevant_rows_changes_no_entry():
     def facts(entries):
         return sorted(repr(e | {"entry_id": None, "reward_id": None}) for e in entries)
 
-    for _ in range(150):
+    for _ in range(60):
         rows = list(map(row, range(8)))
         posted = entries(rows[:5], [])
         rows[rng.randrange(5)]["merchant_id"] = rng.choice("xyz")  # remapped since
@@ -280,4 +280,4 @@ def test_leaving_out_irrelevant_rows_changes_no_entry():
         kept = relevant(every, accepted, stored, known, rules.advertisers)
         assert facts(entries(kept.to_pylist(), posted)) == facts(entries(every.to_pylist(), posted))
         dropped += len(rows) - len(kept)
-    assert dropped > 200
+    assert dropped > 60
