@@ -23,7 +23,7 @@ def tonight(folder, table, columns):
     return rows.scanner(columns=columns, filter=pc.field("as_of") == LAST_DAY)
 
 
-def main(folder, enough):
+def main(folder):
     ids = tonight(folder, "merchant_features", ["merchant_id"]).to_table()["merchant_id"]
     columns = []
     for batch in tonight(folder, "merchant_edges", ["src", "dst", "shared_customers"]).to_batches():
