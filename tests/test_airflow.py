@@ -92,7 +92,7 @@ def query(project, sql):
 
 @pytest.mark.drill
 def test_the_scheduled_night_and_an_overlapping_backfill_equal_the_serial_result(landed, tmp_path):
-    today, days = date.today(), 3
+    today, days = date.today(), 5
     rows = pd.read_parquet(landed.folder / "landing" / "transactions").dropna()
     rows["timestamp"] += pd.Timestamp(today) - rows["timestamp"].max().normalize()
     campaign = {
